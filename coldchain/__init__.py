@@ -1,0 +1,1 @@
+"""Release JAX and TensorFlow models as checked TF.js, TFLite and SavedModel files."""

@@ -1,0 +1,1 @@
+"""The YAML config: its types, and reading it."""

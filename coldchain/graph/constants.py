@@ -1,0 +1,137 @@
+"""Values that depend on no input. Arithmetic on a large weight stays in the graph until a format is
+written, and is then done here, one tensor at a time."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+
+from coldchain.graph.ir import Graph, Node, Value, in_order
+from coldchain.store.arrays import Array, map_tensor
+
+LEAVES = ("Const", "ImmutableConst")
+
+
+def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda node, *operands: function(*operands)
+
+
+def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda node, x, axes: function(x, tuple(axes.flat), keepdims=node.attrs.get("keep_dims", False))
+
+
+def _reshaped(node: Node, x: Array, *_: Array) -> Array:
+    return x.reshape(node.output.fixed_shape)
+
+
+def _sliced(node: Node, x: Array, begin: Array, _: Array) -> Any:
+    return x[tuple(slice(start, start + size) for start, size in zip(begin, node.output.shape, strict=True))]
+
+
+EVALUATORS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("Reshape", "Squeeze", "ExpandDims", "Identity"), _reshaped),
+    "Abs": _plain(np.abs),
+    "AddV2": _plain(np.add),
+    "Cast": lambda node, x: x.astype(node.output.dtype),
+    "ConcatV2": lambda node, *operands: np.concatenate(operands[:-1], int(operands[-1])),
+    "Exp": _plain(np.exp),
+    "Max": _reduction(np.max),
+    "Maximum": _plain(np.maximum),
+    "Mean": _reduction(np.mean),
+    "Minimum": _plain(np.minimum),
+    "Mul": _plain(np.multiply),
+    "Neg": _plain(np.negative),
+    "Pack": lambda node, *operands: np.stack(operands, node.attrs.get("axis", 0)),
+    "RealDiv": _plain(np.divide),
+    "ReverseV2": lambda node, x, axes: np.flip(x, tuple(axes)),
+    "Rsqrt": lambda node, x: 1 / np.sqrt(x),
+    "SelectV2": _plain(np.where),
+    "Slice": _sliced,
+    "Sqrt": _plain(np.sqrt),
+    "Square": _plain(np.square),
+    "Sub": _plain(np.subtract),
+    "Sum": _reduction(np.sum),
+    "Transpose": _plain(np.transpose),
+}
+
+# A rewrite may turn a node's operands into constants, but never the reverse, so only "yes" is remembered.
+_known_constant: WeakSet[Node] = WeakSet()
+
+
+def is_constant(value: Value) -> bool:
+    """Whether `evaluate` can give this value, and it is no larger than what it is made from."""
+    pending, seen = [value.node], set()
+    while pending:
+        node = pending.pop()
+        if node.op in LEAVES or node in _known_constant or node in seen:
+            continue
+        if not _can_evaluate(node):
+            return False
+        seen.add(node)
+        pending.extend(operand.node for operand in node.inputs)
+    _known_constant.update(seen)
+    return True
+
+
+def evaluate(value: Value) -> Array:
+    """The array of a constant value: read-only, and a view of the store's file where that is possible."""
+    nodes = in_order([value.node])
+    uses = Counter(operand.node for node in nodes for operand in node.inputs)
+    arrays: dict[Node, Array] = {}
+    for node in nodes:
+        arrays[node] = _evaluate_node(node, [arrays[operand.node] for operand in node.inputs])
+        for operand in node.inputs:
+            uses[operand.node] -= 1
+            if not uses[operand.node]:
+                del arrays[operand.node]
+    return arrays[value.node]
+
+
+def literal(value: Value) -> Array | None:
+    """The array of a small constant, for patterns that look at numbers."""
+    return value.node.attrs["value"] if value.op == "Const" else None
+
+
+def scalar(value: Value) -> float | None:
+    """The number that a small constant holds everywhere."""
+    array = literal(value)
+    if array is None or not array.size or array.dtype == object or (array != array.flat[0]).any():
+        return None
+    return float(array.flat[0])
+
+
+def integers(value: Value) -> list[int] | None:
+    """Constant axes, sizes or a permutation."""
+    array = literal(value)
+    return None if array is None else [int(item) for item in array.flat]
+
+
+def split(graph: Graph) -> tuple[list[Node], list[Value]]:
+    """What a format writes: the nodes that run, and the constant values that those nodes or the outputs use."""
+    running = [node for node in graph.nodes() if not (node.outputs and is_constant(node.output))]
+    used = [*(operand for node in running for operand in node.inputs), *graph.outputs.values()]
+    return running, [value for value in dict.fromkeys(used) if is_constant(value)]
+
+
+def label(value: Value) -> str:
+    """The name of the largest tensor that a constant is made from, which is a weight's path."""
+    leaves = [node for node in in_order([value.node]) if node.op in LEAVES]
+    return max(leaves, key=lambda leaf: leaf.output.size or 0).name
+
+
+def _can_evaluate(node: Node) -> bool:
+    if node.op not in EVALUATORS or node.after or node.output.size is None or node.output.dtype == "string":
+        return False
+    return node.output.size <= sum(operand.size or 0 for operand in node.inputs)
+
+
+def _evaluate_node(node: Node, operands: list[Array]) -> Array:
+    result = node.output
+    if node.op == "Const":
+        return np.asarray(node.attrs["value"])
+    if node.op == "ImmutableConst":
+        return map_tensor(node.attrs["memory_region_name"], result.dtype, result.fixed_shape or ())
+    with np.errstate(all="ignore"):
+        return np.asarray(EVALUATORS[node.op](node, *operands), result.dtype)

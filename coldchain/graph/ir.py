@@ -1,0 +1,159 @@
+"""A graph of TensorFlow ops as plain Python objects, so that building and rewriting it needs no TensorFlow.
+
+Ops, their operands and their attributes are TensorFlow's. Attributes that follow from the operands and
+results (`T`, `N`, `Tidx`, `DstT`, `output_shapes`, ...) are left out. Four ops have no operands:
+
+    Placeholder      an input of a graph
+    Const            a small tensor, in attrs["value"]
+    Variable         a small weight before freezing, in attrs["value"]
+    ImmutableConst   a large tensor in the store, its digest in attrs["memory_region_name"]
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from coldchain.records import Files
+
+Shape = tuple[int | None, ...]
+"""None is a dynamic dimension."""
+
+DEFAULT_ENTRY = "serving_default"
+
+
+class UnknownRankError(Exception):
+    """Only TensorFlow sources have such values. A rewrite that meets one does not apply."""
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """One result of a node. `dtype` is TensorFlow's name for the type: float32, int32, bool, string, ..."""
+
+    node: Node
+    index: int
+    dtype: str
+    inferred_shape: Shape | None
+
+    @property
+    def shape(self) -> Shape:
+        if self.inferred_shape is None:
+            raise UnknownRankError(self.node.name)
+        return self.inferred_shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def fixed_shape(self) -> tuple[int, ...] | None:
+        """The shape, if no part of it is dynamic."""
+        if self.inferred_shape is None or None in self.inferred_shape:
+            return None
+        return tuple(size or 0 for size in self.inferred_shape)
+
+    @property
+    def size(self) -> int | None:
+        shape = self.fixed_shape
+        return None if shape is None else math.prod(shape)
+
+    @property
+    def op(self) -> str:
+        return self.node.op
+
+    def __repr__(self) -> str:
+        return f"{self.op}:{self.index} {self.dtype}{self.inferred_shape}"
+
+
+class Node:
+    """One op. An attribute is a bool, int, float, str, array, Graph (a function) or a list of these.
+
+    A type attribute is a dtype's name, and a shape attribute a list of sizes (None for unknown rank).
+    `name` is for people: a weight's path, or the layer or source line that an op came from.
+    """
+
+    def __init__(
+        self,
+        op: str,
+        inputs: Sequence[Value],
+        results: Iterable[tuple[str, Shape | None]],
+        attrs: dict[str, Any] | None = None,
+        name: str = "",
+    ) -> None:
+        self.op = op
+        self.inputs = list(inputs)
+        self.outputs = [Value(self, index, dtype, shape) for index, (dtype, shape) in enumerate(results)]
+        self.attrs = attrs or {}
+        self.name = name
+        self.after: list[Node] = []  # control dependencies
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def functions(self) -> list[Graph]:
+        values = (item for attr in self.attrs.values() for item in (attr if type(attr) is list else [attr]))
+        return [value for value in values if isinstance(value, Graph)]
+
+    def __repr__(self) -> str:
+        return f"{self.op}{self.inputs} -> {[(out.dtype, out.inferred_shape) for out in self.outputs]}"
+
+
+@dataclass(eq=False)
+class Graph:
+    """An entry point, or the function of a loop or branch, which is called by position and captures nothing."""
+
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
+    effects: list[Node] = field(default_factory=list)  # nodes to run though no output needs them
+
+    def nodes(self) -> list[Node]:
+        """The inputs and all that the outputs and effects need, each node after its operands."""
+        ends = (value.node for value in (*self.inputs.values(), *self.outputs.values()))
+        return in_order([*ends, *self.effects])
+
+    def graphs(self) -> Iterator[Graph]:
+        """This graph and the functions within it, at any depth."""
+        yield self
+        for node in self.nodes():
+            for function in node.functions:
+                yield from function.graphs()
+
+    def all_nodes(self) -> list[Node]:
+        return [node for graph in self.graphs() for node in graph.nodes()]
+
+
+@dataclass(eq=False)
+class Model:
+    """Entry points by name, and what fills their lookup tables (matched by `shared_name`) at load time.
+
+    The initializer's inputs are file paths, each named after the file in `assets` that it is given.
+    """
+
+    entries: dict[str, Graph]
+    initializer: Graph | None = None
+    assets: Files = field(default_factory=dict)
+
+    def roots(self) -> list[Graph]:
+        return [*self.entries.values(), *([self.initializer] if self.initializer else [])]
+
+    def all_nodes(self) -> list[Node]:
+        return [node for graph in self.roots() for node in graph.all_nodes()]
+
+
+def in_order(ends: Sequence[Node]) -> list[Node]:
+    """Depth-first, with a stack of its own: graphs are deeper than Python's recursion limit."""
+    done: dict[Node, None] = {}
+    stack = [(node, False) for node in reversed(ends)]
+    while stack:
+        node, operands_done = stack.pop()
+        if operands_done:
+            done[node] = None
+        elif node not in done:
+            stack.append((node, True))
+            stack.extend((operand, False) for operand in node.after)
+            stack.extend((value.node, False) for value in reversed(node.inputs))
+    return list(done)

@@ -1,0 +1,70 @@
+"""The one driver that applies rewrites. A rewrite looks at a node and returns what replaces it, or None."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from coldchain.graph.ir import Graph, Model, Node, UnknownRankError, Value
+
+Replacement = Value | Sequence[Value] | None
+MAX_SWEEPS = 200
+
+_uses: ContextVar[Counter[Value]] = ContextVar("uses")
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    ops: tuple[str, ...]
+    apply: Callable[[Node], Replacement]
+
+
+def rewrite(*ops: str) -> Callable[[Callable[[Node], Replacement]], Rewrite]:
+    """Declare a rewrite of nodes with these ops. It builds new nodes and changes no old one."""
+    return lambda function: Rewrite(ops, function)
+
+
+def used_once(value: Value) -> bool:
+    """Whether a rewrite may absorb this operand without computing it twice."""
+    return _uses.get()[value] == 1
+
+
+def apply(target: Model | Graph, rewrites: Sequence[Rewrite]) -> None:
+    """Rewrite in place, functions included, until nothing applies. Earlier rewrites are tried first."""
+    by_op: dict[str, list[Rewrite]] = defaultdict(list)
+    for rule in rewrites:
+        for op in rule.ops:
+            by_op[op].append(rule)
+    for root in target.roots() if isinstance(target, Model) else [target]:
+        for graph in root.graphs():
+            if all(_sweep(graph, by_op) for _ in range(MAX_SWEEPS)):
+                raise RuntimeError(f"these rewrites undo each other: {_sweep(graph, by_op)}")
+
+
+def _sweep(graph: Graph, by_op: dict[str, list[Rewrite]]) -> set[str]:
+    nodes = graph.nodes()
+    uses = Counter([*(operand for node in nodes for operand in node.inputs), *graph.outputs.values()])
+    pinned = {*graph.effects, *(earlier for node in nodes for earlier in node.after)}
+    _uses.set(uses)
+    replaced: dict[Value, Value] = {}
+    applied = set()
+    for node in nodes:
+        node.inputs = [replaced.get(operand, operand) for operand in node.inputs]
+        for rule in () if node in pinned or node.after else by_op.get(node.op, ()):
+            if results := _try(rule, node):
+                for old, new in zip(node.outputs, results, strict=True):
+                    replaced[old] = new
+                    uses[new] += uses[old]
+                    new.node.name = new.node.name or node.name
+                applied.add(rule.apply.__name__)
+                break
+    graph.outputs = {name: replaced.get(value, value) for name, value in graph.outputs.items()}
+    return applied
+
+
+def _try(rule: Rewrite, node: Node) -> Sequence[Value]:
+    try:
+        result = rule.apply(node)
+    except UnknownRankError:
+        return ()
+    return [result] if isinstance(result, Value) else result or ()

@@ -1,0 +1,88 @@
+"""Models in the store, as JSON that refers to large tensors by digest."""
+
+import base64
+import json
+from typing import Any
+
+import numpy as np
+
+from coldchain.graph.ir import Graph, Model, Node
+from coldchain.records import Blob
+from coldchain.results import StoredModel
+from coldchain.store import blobs
+
+
+def save(model: Model) -> StoredModel:
+    nodes = model.all_nodes()
+    document = {"entries": model.entries, "initializer": model.initializer}
+    weights = {
+        node.attrs["memory_region_name"]: (node.output.size or 0) * np.dtype(node.output.dtype).itemsize
+        for node in nodes
+        if node.op == "ImmutableConst"
+    }
+    return StoredModel(
+        graph=blobs.put_bytes(json.dumps(document, default=_encode, separators=(",", ":")).encode()),
+        weights=[Blob(digest=digest, size=size) for digest, size in weights.items()],
+        assets=model.assets,
+        nodes=len(nodes),
+    )
+
+
+def load(stored: StoredModel) -> Model:
+    document = json.loads(blobs.read(stored.graph), object_hook=_decode)
+    return Model(document["entries"], document["initializer"], dict(stored.assets))
+
+
+def _encode(item: Any) -> Any:
+    if isinstance(item, Graph):
+        return _encode_graph(item)
+    if isinstance(item, np.generic):
+        return item.item()
+    if item.dtype == object:
+        return {"$strings": [text.decode("latin-1") for text in item.flat], "shape": item.shape}
+    return {
+        "$array": base64.b64encode(item.tobytes()).decode(),
+        "dtype": item.dtype.name,
+        "shape": item.shape,
+    }
+
+
+def _encode_graph(graph: Graph) -> dict[str, Any]:
+    position = {node: index for index, node in enumerate(graph.nodes())}
+    return {
+        "$graph": [
+            (
+                node.op,
+                [(position[operand.node], operand.index) for operand in node.inputs],
+                [(result.dtype, result.inferred_shape) for result in node.outputs],
+                dict(sorted(node.attrs.items())),
+                node.name,
+                [position[earlier] for earlier in node.after],
+            )
+            for node in position
+        ],
+        "inputs": [(name, position[value.node], value.index) for name, value in graph.inputs.items()],
+        "outputs": [(name, position[value.node], value.index) for name, value in graph.outputs.items()],
+        "effects": [position[node] for node in graph.effects],
+    }
+
+
+def _decode(item: dict[str, Any]) -> Any:
+    if "$array" in item:
+        return np.frombuffer(base64.b64decode(item["$array"]), item["dtype"]).reshape(item["shape"])
+    if "$strings" in item:
+        return np.array([text.encode("latin-1") for text in item["$strings"]], object).reshape(item["shape"])
+    return _decode_graph(item) if "$graph" in item else item
+
+
+def _decode_graph(item: dict[str, Any]) -> Graph:
+    nodes: list[Node] = []
+    for op, inputs, results, attrs, name, after in item["$graph"]:
+        typed = [(dtype, None if shape is None else tuple(shape)) for dtype, shape in results]
+        nodes.append(Node(op, [nodes[at].outputs[index] for at, index in inputs], typed, attrs, name))
+        nodes[-1].after = [nodes[at] for at in after]
+    return Graph(
+        {name: nodes[at].outputs[index] for name, at, index in item["inputs"]},
+        {name: nodes[at].outputs[index] for name, at, index in item["outputs"]},
+        [nodes[at] for at in item["effects"]],
+    )

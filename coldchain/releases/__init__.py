@@ -1,0 +1,1 @@
+"""Published releases: their manifests, uploading them, and which one is live."""

@@ -1,0 +1,157 @@
+"""What each stage hands on. All of it is small: bytes stay in the store, and any `Blob` within a result
+is checked before a cached result is used."""
+
+from typing import Literal
+
+from coldchain.records import Blob, Files, Record
+
+
+class Snapshot(Record):
+    """A fetched source: downloaded `files`, or a `path` on this machine that is read where it lies."""
+
+    fingerprint: str = ""  # changes whenever the source's bytes do; empty for a function without weights
+    files: Files = {}
+    path: str | None = None
+    size: int = 0
+
+
+class TensorSpec(Record):
+    """A word is a dynamic dimension: axes with the same word have the same size. None is unknown rank."""
+
+    dtype: str
+    shape: tuple[int | str, ...] | None
+
+
+class Signature(Record):
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+
+
+class Example(Record):
+    """One call of one entry point. Its blobs are read with `read_arrays`."""
+
+    entry: str
+    inputs: Blob
+    labels: Blob | None = None  # {"labels": the class of each row}
+    origin: Literal["given", "random", "cropped", "probe"] = "given"  # a probe serves the dead-model gate only
+    held_out: bool = False  # calibration and the precision search never see it
+
+
+class Traced(Record):
+    """A source model as it is in this run."""
+
+    digest: str  # of all that decides its answers: the program, its constants and its weights
+    signatures: dict[str, Signature]
+    examples: list[Example]
+    weight_bytes: int
+
+
+class Reference(Record):
+    """The source model's outputs, in the order of the examples."""
+
+    outputs: list[Blob]
+    own_error: float = 0.0  # a 16-bit source's distance from its own float32 evaluation
+
+
+class StoredModel(Record):
+    graph: Blob
+    weights: list[Blob]
+    assets: Files
+    nodes: int
+
+
+class Optimized(Record):
+    """A model in the ops that one format accepts, with whatever else that format prepared from it."""
+
+    model: StoredModel
+    prepared: Files
+    nodes_before: int
+    nodes_after: int
+
+
+class Layer(Record):
+    """A part of a model that can be quantized, or kept at higher precision, by itself."""
+
+    name: str
+    size: int  # bytes as float32
+    error: float  # the relative error that quantizing it brings
+    measured: bool = False  # at the model's outputs; otherwise estimated from its own rounding
+
+
+class Trial(Record):
+    """One candidate that the precision search tried."""
+
+    mode: str
+    kept: int
+    size: int
+    error: float
+
+
+class Artifact(Record):
+    """The files of one target, as they will be published."""
+
+    files: Files
+    mode: str  # never "auto"
+    kept: list[str] = []  # layers left at higher precision
+    layers: list[Layer] = []
+    trials: list[Trial] = []
+
+    @property
+    def size(self) -> int:
+        return sum(blob.size for blob in self.files.values())
+
+
+class Measurement(Record):
+    """How an artifact did in one runtime."""
+
+    runtime: str
+    version: str
+    error: float
+    held_out_error: float | None = None
+    load_seconds: float
+    latency_seconds: float
+    memory: int
+
+
+class Verdict(Record):
+    gate: str
+    passed: bool
+    detail: str  # what was measured; for a failure, also the tensor or op at fault and the fix
+
+
+class Validated(Record):
+    """One target with its measurements. It may be published only if it `passed`."""
+
+    name: str
+    format: str
+    quantize: str  # as configured
+    artifact: Artifact
+    max_error: float
+    measurements: list[Measurement]
+    verdicts: list[Verdict]
+    oldest_runtime: str
+    nodes_before: int
+    nodes_after: int
+
+    @property
+    def passed(self) -> bool:
+        return all(verdict.passed for verdict in self.verdicts)
+
+    @property
+    def error(self) -> float | None:
+        return max((measurement.error for measurement in self.measurements), default=None)
+
+
+class Candidate(Record):
+    """All that is known of a release before it is published, or when a gate has stopped it."""
+
+    name: str
+    traced: Traced
+    reference: Reference
+    targets: dict[str, Validated]
+
+
+class Published(Record):
+    release: str
+    status: Literal["released", "unchanged", "held"]
+    url: str  # of the release's folder, without credentials

@@ -1,0 +1,30 @@
+"""What a kind of source has to provide. Each method runs in a worker, and imports its framework there."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from coldchain.config.schema import Config
+from coldchain.results import Reference, Snapshot, Traced
+
+if TYPE_CHECKING:
+    from coldchain.graph.ir import Model
+
+
+class Frontend(ABC):
+    """`convert` and `reference` usually follow `trace` in one process, but must also work in a fresh one."""
+
+    worker: ClassVar[Literal["jax", "keras", "tensorflow"]]
+
+    @abstractmethod
+    def trace(self, config: Config, snapshot: Snapshot) -> Traced:
+        """Runs every time. Refuses a checkpoint, examples or primitives that cannot work."""
+
+    @abstractmethod
+    def convert(self, config: Config, snapshot: Snapshot, traced: Traced) -> Model:
+        """Plain TensorFlow ops, with small weights as `Variable`s and large ones in the store."""
+
+    @abstractmethod
+    def reference(self, config: Config, snapshot: Snapshot, traced: Traced) -> Reference:
+        """Run the user's own model, never our conversion of it, on every example."""

@@ -1,0 +1,1 @@
+"""The content-addressed store under COLDCHAIN_HOME: blobs, and the cached results that refer to them."""

@@ -1,0 +1,56 @@
+"""NumPy arrays in the store: weights as raw bytes that map into memory, examples as small archives."""
+
+import io
+import mmap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
+import numpy as np
+from numpy.typing import NDArray
+
+from coldchain.records import Blob
+from coldchain.store import blobs
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+
+
+def put_tensor(array: Array) -> Blob:
+    return blobs.put_bytes(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def map_tensor(digest: str, dtype: str, shape: Sequence[int]) -> Array:
+    """A read-only, page-aligned view. Its memory is given back when the last reference goes."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    with blobs.path(digest).open("rb") as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), dtype).reshape(shape)
+
+
+def pack(arrays: Mapping[str, Array]) -> bytes:
+    """Named arrays as consecutive .npy records, names first. Equal arrays give equal bytes."""
+    stream = io.BytesIO()
+    for array in (np.array(list(arrays), str), *arrays.values()):
+        if array.dtype == object:  # byte strings of any length, which may end in NUL
+            array = np.array([item + b"." for item in array.flat], bytes).reshape(array.shape)
+        np.save(stream, np.asarray(array, order="C"), allow_pickle=False)
+    return stream.getvalue()
+
+
+def unpack(data: bytes) -> Arrays:
+    stream = io.BytesIO(data)
+    arrays = {str(name): np.load(stream) for name in np.load(stream)}
+    for name, array in arrays.items():
+        if array.dtype.kind == "S":
+            arrays[name] = np.array([bytes(item)[:-1] for item in array.flat], object).reshape(array.shape)
+    return arrays
+
+
+def put_arrays(arrays: Mapping[str, Array]) -> Blob:
+    """Strings are object arrays of `bytes`, as TensorFlow has them."""
+    return blobs.put_bytes(pack(arrays))
+
+
+def read_arrays(blob: Blob) -> Arrays:
+    return unpack(blobs.read(blob))

@@ -1,0 +1,88 @@
+"""Immutable files named by their content."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from coldchain.errors import ColdchainError
+from coldchain.records import Blob, Files
+from coldchain.store.home import home, housekeeping_lock, scratch
+
+_verified: dict[Path, tuple[int, int, int]] = {}
+
+
+def path(digest: str) -> Path:
+    return home("store", "blobs") / digest
+
+
+def put_chunks(chunks: Iterable[bytes | memoryview]) -> Blob:
+    """Store a stream, hashing it as it is written."""
+    hasher = hashlib.sha256()
+    with scratch() as folder:
+        with (folder / "blob").open("wb") as file:
+            for chunk in chunks:
+                hasher.update(chunk)
+                file.write(chunk)
+        return _adopt(folder / "blob", hasher.hexdigest())
+
+
+def put_bytes(data: bytes | memoryview) -> Blob:
+    return put_chunks([data])
+
+
+def take_folder(folder: Path) -> Files:
+    """Move the files of a scratch folder into the store, without copying them."""
+    files = sorted(file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): _adopt(file, sha256(file)) for file in files}
+
+
+def read(blob: Blob) -> bytes:
+    return path(blob.digest).read_bytes()
+
+
+@contextmanager
+def checkout(files: Files) -> Iterator[Path]:
+    """The files as a temporary folder of links, for reading."""
+    with scratch() as folder:
+        for name, blob in files.items():
+            if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+                raise ColdchainError(f"The file name {name!r} would leave its folder. Rename the file.")
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).symlink_to(path(blob.digest))
+        yield folder
+
+
+def claim(blob: Blob) -> bool:
+    """Whether the blob is here and whole. If so, pruning leaves it for as long as this run lasts."""
+    file = path(blob.digest)
+    try:
+        with housekeeping_lock():
+            before = file.stat()
+            os.utime(file)
+            after = file.stat()
+        if _verified.get(file) != _identity(before) and sha256(file) != blob.digest:
+            file.unlink()
+            return False
+    except FileNotFoundError:
+        return False
+    _verified[file] = _identity(after)
+    return True
+
+
+def sha256(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _adopt(file: Path, digest: str) -> Blob:
+    size = file.stat().st_size
+    os.utime(file)
+    with housekeeping_lock():
+        file.replace(path(digest))
+    return Blob(digest=digest, size=size)
+
+
+def _identity(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_ctime_ns

@@ -1,0 +1,127 @@
+"""What a format has to provide. Its package stays light to import: heavy imports sit in the methods."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+
+from coldchain.config.target import Target
+from coldchain.records import Record
+from coldchain.results import Example, Layer, Signature, Traced, Verdict
+
+if TYPE_CHECKING:
+    from coldchain.graph.ir import Model
+    from coldchain.store.arrays import Arrays
+
+T = TypeVar("T", bound=Target)
+
+
+class Plan(Record):
+    """How to quantize."""
+
+    mode: str = "none"  # never "auto"
+    keep: tuple[str, ...] = ()  # layers to leave at higher precision
+    calibration: tuple[Example, ...] = ()
+
+
+@dataclass(frozen=True)
+class Answer:
+    outputs: Arrays
+    seconds: float  # inside the runtime
+
+
+class Runtime(ABC):
+    """A stock runtime, imported and ready, that loads a model as its users would.
+
+    A model that does not load or run raises `GateError` with the runtime's own words.
+    """
+
+    version: str
+
+    @property
+    def pid(self) -> int:
+        """The process whose memory the model adds to."""
+        return os.getpid()
+
+    @abstractmethod
+    def load(self, folder: Path) -> None:
+        """Load a target's files, in place of any model loaded before."""
+
+    @abstractmethod
+    def call(self, entry: str, inputs: Arrays) -> Answer: ...
+
+    def close(self) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Description:
+    """What `coldchain inspect` shows of a converted model."""
+
+    signatures: dict[str, Signature]
+    ops: dict[str, int]  # how often each occurs
+    weight_bytes: dict[str, int]  # by stored type
+
+
+class Format(ABC, Generic[T]):
+    name: ClassVar[str]
+    title: ClassVar[str]
+    main_file: ClassVar[str]
+    modes: ClassVar[dict[str, int]]  # bits per weight, in the order that `auto` prefers them at equal size
+    calibrated_modes: ClassVar[tuple[str, ...]] = ()
+    runtime_module: ClassVar[str]  # defines the Runtime; a fresh worker imports it ahead of time
+    options: type[T]
+
+    def check(self, target: T, traced: Traced) -> None:
+        """Refuse, before any heavy work, what is sure to fail. Runs in the flow's process."""
+
+    @abstractmethod
+    def legalize(self, model: Model) -> None:
+        """Rewrite an optimized model in place, into the ops that the runtime has and runs fastest.
+
+        Raises `UnsupportedError`, naming every op that is left over. Needs no TensorFlow.
+        """
+
+    def prepare(self, model: Model, folder: Path) -> None:
+        """Do, once for all targets of this format, the work that needs TensorFlow."""
+
+    def writes_with_tensorflow(self, target: T) -> bool:
+        return False
+
+    @abstractmethod
+    def write(self, model: Model, prepared: Path, target: T, plan: Plan, folder: Path) -> list[Layer]:
+        """Write the target's files, the same bytes every time, holding about one tensor in memory.
+
+        Returns the layers that the plan's mode can quantize, kept ones included.
+        """
+
+    @abstractmethod
+    def runtimes(self, target: T, traced: Traced) -> Sequence[str]:
+        """Where the target is validated. The precision search uses the first."""
+
+    @abstractmethod
+    def start(self, runtime: str) -> Runtime: ...
+
+    @abstractmethod
+    def examine(self, folder: Path, target: T) -> list[Verdict]:
+        """Gates that only read the files: they are whole, and their scales and zero points are sane."""
+
+    @abstractmethod
+    def largest_tensors(self, folder: Path, model: Model, inputs: Arrays) -> list[tuple[str, int]]:
+        """Descriptions and bytes of the largest tensors alive at the peak, found without running the model."""
+
+    @abstractmethod
+    def oldest_runtime(self, folder: Path) -> str:
+        """Such as "TensorFlow.js 4.2"."""
+
+    @abstractmethod
+    def snippet(self, url: str, signatures: dict[str, Signature]) -> str:
+        """Code that loads and calls the target published at `url`."""
+
+    @abstractmethod
+    def describe(self, folder: Path) -> Description:
+        """Works on any model in this format, not only ours."""

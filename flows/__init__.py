@@ -1,0 +1,1 @@
+"""Prefect flows: release one model, release a batch, roll back."""
