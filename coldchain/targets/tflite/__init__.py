@@ -1,0 +1,86 @@
+"""TFLite: one flatbuffer, written straight from our graph and run by LiteRT."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
+
+from pydantic import model_validator
+
+from coldchain.config.target import WarehouseTarget
+from coldchain.results import Layer, Signature, Traced, Verdict
+from coldchain.targets.base import Description, Format, Plan, Runtime
+
+if TYPE_CHECKING:
+    from coldchain.graph.ir import Model
+    from coldchain.store.arrays import Arrays
+
+MAIN_FILE = "model.tflite"
+
+
+class TFLiteTarget(WarehouseTarget):
+    format: Literal["tflite"]
+    quantize: Literal["none", "auto", "float16", "dynamic", "int8"] = "none"
+    """`float16` and `dynamic` shrink the weights; `int8` also calibrates activations on the examples."""
+    integer_io: bool = False
+    """With `int8`, take and return int8 tensors in place of float32 ones. Their scales are in the model."""
+
+    @model_validator(mode="after")
+    def _integer_io_needs_int8(self) -> Self:
+        if self.integer_io and self.quantize != "int8":
+            raise ValueError("integer_io needs `quantize: int8`")
+        return self
+
+
+class TFLite(Format[TFLiteTarget]):
+    name = "tflite"
+    title = "TFLite"
+    main_file = MAIN_FILE
+    modes: ClassVar[dict[str, int]] = {"none": 32, "float16": 16, "dynamic": 8, "int8": 8}
+    calibrated_modes = ("int8",)
+    runtime_module = "coldchain.targets.tflite.runtime"
+    options = TFLiteTarget
+
+    def legalize(self, model: Model) -> None:
+        from coldchain.targets.tflite.legalizing import legalize
+
+        legalize(model)
+
+    def write(self, model: Model, prepared: Path, target: TFLiteTarget, plan: Plan, folder: Path) -> list[Layer]:
+        from coldchain.targets.tflite.writing import write
+
+        return write(model, plan, folder / MAIN_FILE, target.integer_io)
+
+    def runtimes(self, target: TFLiteTarget, traced: Traced) -> Sequence[str]:
+        return ["litert"]
+
+    def start(self, runtime: str) -> Runtime:
+        from coldchain.targets.tflite.runtime import LiteRT
+
+        return LiteRT()
+
+    def examine(self, folder: Path, target: TFLiteTarget) -> list[Verdict]:
+        from coldchain.targets.tflite.examining import examine
+
+        return examine(folder / MAIN_FILE)
+
+    def largest_tensors(self, folder: Path, model: Model, inputs: Arrays) -> list[tuple[str, int]]:
+        from coldchain.targets.tflite.memory import largest_tensors
+
+        return largest_tensors(folder / MAIN_FILE, inputs)
+
+    def oldest_runtime(self, folder: Path) -> str:
+        from coldchain.targets.tflite.versions import oldest_runtime
+
+        return oldest_runtime(folder / MAIN_FILE)
+
+    def snippet(self, url: str, signatures: dict[str, Signature]) -> str:
+        from coldchain.targets.tflite.describing import snippet
+
+        return snippet(f"{url}/{MAIN_FILE}", signatures)
+
+    def describe(self, folder: Path) -> Description:
+        from coldchain.targets.tflite.describing import describe
+
+        return describe(folder / MAIN_FILE)
