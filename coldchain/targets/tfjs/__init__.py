@@ -1,0 +1,77 @@
+"""TensorFlow.js graph models: `model.json` and its shards."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from coldchain.results import Layer, Signature, Traced, Verdict
+from coldchain.targets.base import Description, Format, Plan, Runtime
+from coldchain.targets.tfjs.options import TFJSTarget
+
+if TYPE_CHECKING:
+    from coldchain.graph.ir import Model
+    from coldchain.store.arrays import Arrays
+
+
+class TFJS(Format[TFJSTarget]):
+    name = "tfjs"
+    title = "TF.js"
+    main_file = "model.json"
+    modes: ClassVar[dict[str, int]] = {"uint8": 8, "uint16": 16, "float16": 16, "none": 32}
+    runtime_module = "coldchain.targets.tfjs.runtime"
+    options = TFJSTarget
+
+    def check(self, target: TFJSTarget, traced: Traced) -> None:
+        from coldchain.targets.tfjs import preflight
+
+        preflight.check(target, traced)
+
+    def legalize(self, model: Model) -> None:
+        from coldchain.targets.tfjs import legalizing
+
+        legalizing.legalize(model)
+
+    def writes_with_tensorflow(self, target: TFJSTarget) -> bool:
+        return target.writer == "tensorflowjs"
+
+    def write(self, model: Model, prepared: Path, target: TFJSTarget, plan: Plan, folder: Path) -> list[Layer]:
+        from coldchain.targets.tfjs import writing
+
+        return writing.write(model, target, plan, folder)
+
+    def runtimes(self, target: TFJSTarget, traced: Traced) -> Sequence[str]:
+        from coldchain.targets.tfjs import preflight
+
+        return preflight.backends(target, traced)
+
+    def start(self, runtime: str) -> Runtime:
+        from coldchain.targets.tfjs.runtime import start
+
+        return start(runtime)
+
+    def examine(self, folder: Path, target: TFJSTarget) -> list[Verdict]:
+        from coldchain.targets.tfjs import reading
+
+        return reading.examine(folder)
+
+    def largest_tensors(self, folder: Path, model: Model, inputs: Arrays) -> list[tuple[str, int]]:
+        from coldchain.graph import liveness
+
+        return liveness.largest_tensors(liveness.entry_for(model, inputs), inputs)
+
+    def oldest_runtime(self, folder: Path) -> str:
+        from coldchain.targets.tfjs import reading
+
+        return reading.oldest_runtime(folder)
+
+    def snippet(self, url: str, signatures: dict[str, Signature]) -> str:
+        from coldchain.targets.tfjs.snippet import snippet
+
+        return snippet(url, signatures)
+
+    def describe(self, folder: Path) -> Description:
+        from coldchain.targets.tfjs import reading
+
+        return reading.describe(folder)

@@ -1,0 +1,19 @@
+"""The options of a TF.js target."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from coldchain.config.target import Target
+
+Backend = Literal["wasm", "cpu", "webgl"]
+
+
+class TFJSTarget(Target):
+    format: Literal["tfjs"]
+    quantize: Literal["none", "auto", "float16", "uint16", "uint8"] = "none"
+    """How weights are stored. `auto` gives the smallest model within `max_error`."""
+    backends: list[Backend] | None = Field(None, min_length=1)
+    """Where the model is validated. Default: `[wasm, cpu]`, or `[wasm]` above 20 MB of weights."""
+    writer: Literal["coldchain", "tensorflowjs"] = "coldchain"
+    """What writes the files. `tensorflowjs` is the official package, from `coldchain[tensorflowjs]`."""
