@@ -1,0 +1,221 @@
+"""`manifest.json`: what a release holds, where it came from, and how it did in each runtime.
+
+This is a stored format, so it has types of its own. A field may be added with a default; any other change needs
+a new `FORMAT_VERSION`. JSON has no infinite number, so an infinite error is the string "Infinity".
+"""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, AwareDatetime, NonNegativeInt, StringConstraints, ValidationError
+
+from coldchain.config.schema import Config
+from coldchain.errors import ColdchainError
+from coldchain.records import Digest, Record
+from coldchain.redaction import redact
+from coldchain.results import Candidate, Validated
+from coldchain.versions import libraries
+
+FORMAT_VERSION = 1
+ID_LENGTH = 12
+LISTED_LAYERS = 10
+
+
+def _within_its_folder(path: str) -> str:
+    if "\\" in path or "\0" in path or {"", ".", ".."} & set(path.split("/")):
+        raise ValueError(f"the name {path!r} would leave its folder")
+    return path
+
+
+RelativePath = Annotated[str, AfterValidator(_within_its_folder)]
+
+
+class Source(Record):
+    url: str | None  # without credentials; None for a function without weights
+    digest: str  # of the program, its constants and its weights
+    weight_bytes: int
+    own_error: float = 0.0  # a 16-bit source's distance from its own float32 evaluation
+
+
+class Tensor(Record):
+    dtype: str
+    shape: tuple[int | str, ...] | None
+
+
+class Signature(Record):
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+
+
+class Examples(Record):
+    by_origin: dict[str, int]  # given, random, cropped or probe
+    held_out: int  # seen by neither calibration nor the precision search
+
+
+class File(Record):
+    sha256: Digest
+    size: NonNegativeInt
+
+
+class Measurement(Record):
+    runtime: str
+    version: str
+    error: float
+    held_out_error: float | None = None
+    load_seconds: float
+    latency_seconds: float
+    memory: int
+
+
+class Gate(Record):
+    gate: str
+    passed: bool
+    detail: str
+
+
+class Layer(Record):
+    name: str
+    size: int  # bytes as float32
+    error: float
+    measured: bool  # at the model's outputs; otherwise estimated from its own rounding
+
+
+class Trial(Record):
+    mode: str
+    kept: int
+    size: int
+    error: float
+
+
+class Target(Record):
+    format: str
+    quantize: str  # as configured
+    mode: str  # as chosen
+    files: dict[RelativePath, File]  # within the target's folder
+    size: int
+    error: float | None  # the worst of any runtime; None if the model never ran
+    max_error: float
+    measurements: list[Measurement]
+    gates: list[Gate]
+    kept_layers: list[str]  # at higher precision than `mode`
+    worst_layers: list[Layer]
+    trials: list[Trial]
+    nodes_before: int
+    nodes_after: int
+    oldest_runtime: str
+    bigquery: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return all(gate.passed for gate in self.gates)
+
+
+class Manifest(Record):
+    format_version: int = FORMAT_VERSION
+    release: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]+$")]
+    name: str
+    created: AwareDatetime
+    source: Source
+    signatures: dict[str, Signature]
+    examples: Examples
+    libraries: dict[str, str]
+    targets: dict[RelativePath, Target]
+
+    @property
+    def passed(self) -> bool:
+        return all(target.passed for target in self.targets.values())
+
+    @property
+    def files(self) -> dict[str, File]:
+        """Every target's files, by their paths within the release."""
+        return _files_of(self.targets)
+
+    def to_json(self) -> bytes:
+        return self.model_dump_json(indent=2).encode() + b"\n"
+
+
+def release_id(files: Mapping[str, File]) -> str:
+    """The start of the SHA-256 of what `sha256sum` prints for the files, in order of their paths."""
+    listing = "".join(f"{files[path].sha256}  {path}\n" for path in sorted(files))
+    return hashlib.sha256(listing.encode()).hexdigest()[:ID_LENGTH]
+
+
+def build(config: Config, candidate: Candidate) -> Manifest:
+    """Describe a release, whether it passed its gates or not."""
+    traced = candidate.traced
+    targets = {name: _describe(target, config) for name, target in candidate.targets.items()}
+    return Manifest(
+        release=release_id(_files_of(targets)),
+        name=candidate.name,
+        created=datetime.now(UTC).replace(microsecond=0),
+        source=Source(
+            url=config.source.url and redact(config.source.url),
+            digest=traced.digest,
+            weight_bytes=traced.weight_bytes,
+            own_error=candidate.reference.own_error,
+        ),
+        signatures={name: Signature(**signature.model_dump()) for name, signature in traced.signatures.items()},
+        examples=Examples(
+            by_origin=dict(Counter(example.origin for example in traced.examples)),
+            held_out=sum(example.held_out for example in traced.examples),
+        ),
+        libraries=libraries(),
+        targets=targets,
+    )
+
+
+def parse(data: bytes) -> Manifest:
+    """Read the manifest of this or any earlier format version. Fields that it does not know are skipped."""
+    try:
+        fields: Any = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise _damaged(f"it is not JSON ({error})") from None
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if type(version) is not int or version < 1:
+        raise _damaged("it has no format_version")
+    if version > FORMAT_VERSION:
+        raise ColdchainError(
+            f"manifest.json has format version {version}, and this coldchain reads up to {FORMAT_VERSION}. "
+            "Upgrade coldchain."
+        )
+    try:
+        return Manifest.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _damaged(f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}") from None
+
+
+def _damaged(reason: str) -> ColdchainError:
+    return ColdchainError(f"manifest.json is damaged: {reason}. Run the release's config again to replace it.")
+
+
+def _files_of(targets: Mapping[str, Target]) -> dict[str, File]:
+    return {f"{name}/{path}": file for name, target in targets.items() for path, file in target.files.items()}
+
+
+def _describe(target: Validated, config: Config) -> Target:
+    artifact = target.artifact
+    # An estimate is of a layer's own rounding, so it does not rank against an error measured at the outputs.
+    worst = sorted(artifact.layers, key=lambda layer: (layer.measured, layer.error), reverse=True)
+    return Target(
+        format=target.format,
+        quantize=target.quantize,
+        mode=artifact.mode,
+        files={path: File(sha256=blob.digest, size=blob.size) for path, blob in artifact.files.items()},
+        size=artifact.size,
+        error=target.error,
+        max_error=target.max_error,
+        measurements=[Measurement(**measurement.model_dump()) for measurement in target.measurements],
+        gates=[Gate(gate=each.gate, passed=each.passed, detail=redact(each.detail)) for each in target.verdicts],
+        kept_layers=artifact.kept,
+        worst_layers=[Layer(**layer.model_dump()) for layer in worst[:LISTED_LAYERS]],
+        trials=[Trial(**trial.model_dump()) for trial in artifact.trials],
+        nodes_before=target.nodes_before,
+        nodes_after=target.nodes_after,
+        oldest_runtime=target.oldest_runtime,
+        bigquery=getattr(config.targets.get(target.name), "bigquery", None),
+    )
