@@ -1,0 +1,80 @@
+"""TensorFlow's SavedModel, as one frozen graph that `tf.saved_model.load`, TF Serving and BigQuery all load."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from coldchain.config.target import WarehouseTarget
+from coldchain.results import Layer, Signature, Traced, Verdict
+from coldchain.targets.base import Description, Format, Plan, Runtime
+
+if TYPE_CHECKING:
+    from coldchain.graph.ir import Model
+    from coldchain.store.arrays import Arrays
+
+
+class SavedModelTarget(WarehouseTarget):
+    format: Literal["saved_model"]
+    quantize: Literal["none", "auto", "float16", "int8"] = "none"
+    """How weights are stored. `int8` has a scale per channel. The model computes in float32 either way."""
+
+
+class SavedModel(Format[SavedModelTarget]):
+    name = "saved_model"
+    title = "SavedModel"
+    main_file = "saved_model.pb"
+    modes: ClassVar[dict[str, int]] = {"int8": 8, "float16": 16, "none": 32}
+    runtime_module = "coldchain.targets.saved_model.runtime"
+    options = SavedModelTarget
+
+    def legalize(self, model: Model) -> None:
+        from coldchain.targets.saved_model.legalizing import legalize
+
+        legalize(model)
+
+    def writes_with_tensorflow(self, target: SavedModelTarget) -> bool:
+        return True
+
+    def write(self, model: Model, prepared: Path, target: SavedModelTarget, plan: Plan, folder: Path) -> list[Layer]:
+        from coldchain.targets.saved_model.writing import write
+
+        return write(model, plan, folder)
+
+    def runtimes(self, target: SavedModelTarget, traced: Traced) -> list[str]:
+        return ["tensorflow"]
+
+    def start(self, runtime: str) -> Runtime:
+        from coldchain.targets.saved_model.runtime import TensorFlowRuntime
+
+        return TensorFlowRuntime()
+
+    def examine(self, folder: Path, target: SavedModelTarget) -> list[Verdict]:
+        from coldchain.targets.saved_model.examining import examine
+
+        return examine(folder)
+
+    def largest_tensors(self, folder: Path, model: Model, inputs: Arrays) -> list[tuple[str, int]]:
+        from coldchain.graph.liveness import largest_tensors
+
+        graph = next(graph for graph in model.entries.values() if graph.inputs.keys() == inputs.keys())
+        return largest_tensors(graph, inputs)
+
+    def oldest_runtime(self, folder: Path) -> str:
+        from coldchain.targets.saved_model.examining import oldest_runtime
+
+        return oldest_runtime(folder)
+
+    def snippet(self, url: str, signatures: dict[str, Signature]) -> str:
+        entry, signature = next(iter(signatures.items()))
+        lines = ["import tensorflow as tf", "", f"model = tf.saved_model.load({url!r})", "inputs = {"]
+        for name, spec in signature.inputs.items():
+            shape = [1 if isinstance(size, str) else size for size in spec.shape or ()]
+            lines.append(f"    {name!r}: tf.zeros({shape}, tf.{spec.dtype}),")
+        lines += ["}", f"outputs = model.signatures[{entry!r}](**inputs)"]
+        return "\n".join([*lines, *(f"print(outputs[{name!r}])" for name in signature.outputs)])
+
+    def describe(self, folder: Path) -> Description:
+        from coldchain.targets.saved_model.reading import describe
+
+        return describe(folder)
