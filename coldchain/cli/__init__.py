@@ -1,0 +1,47 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import importlib
+import os
+import pkgutil
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from coldchain.errors import ColdchainError, ConfigError
+
+app = typer.Typer(
+    help="A checkpoint goes in; small, checked TF.js, TFLite and SavedModel releases come out.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for found in pkgutil.iter_modules(__path__):
+    for command in getattr(importlib.import_module(f"{__name__}.{found.name}"), "COMMANDS", []):
+        app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"coldchain {version('coldchain')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show what the libraries print.")] = False,
+    _: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    if verbose:
+        os.environ["COLDCHAIN_VERBOSE"] = "1"
+
+
+def main() -> None:
+    try:
+        app(prog_name="coldchain")
+    except ColdchainError as error:
+        from coldchain.redaction import redact
+
+        print(redact(str(error)), file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)

@@ -1,0 +1,78 @@
+"""What tests in several areas need."""
+
+import atexit
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from coldchain.graph import storage
+from coldchain.graph.ir import DEFAULT_ENTRY
+from coldchain.graph.startup import import_tensorflow
+from coldchain.targets.base import Plan
+
+RUNTIMES = {"wasm": "tfjs", "cpu": "tfjs", "litert": "tflite", "tensorflow": "saved_model"}
+
+
+def format_of(runtime):
+    from coldchain.targets.registry import FORMATS
+
+    return FORMATS[RUNTIMES.get(runtime, "tfjs")]
+
+
+@cache
+def started(runtime):
+    running = format_of(runtime).start(runtime)
+    atexit.register(running.close)
+    return running
+
+
+def optimized(model):
+    """A frozen and optimized copy of a model."""
+    import_tensorflow()
+    from coldchain.graph.freezing import freeze
+    from coldchain.graph.optimizing import optimize
+
+    model = storage.load(storage.save(model))
+    freeze(model)
+    optimize(model)
+    return model
+
+
+def write_model(model, runtime, folder, mode="none", calibration=(), keep=(), **options):
+    """Take a model through every stage up to the files of a target."""
+    format = format_of(runtime)
+    model = optimized(model)
+    format.legalize(model)
+    with tempfile.TemporaryDirectory() as prepared:
+        format.prepare(model, Path(prepared))
+        target = format.options(format=format.name, quantize=mode, **options)
+        plan = Plan(mode=mode, keep=keep, calibration=calibration)
+        return format.write(storage.load(storage.save(model)), Path(prepared), target, plan, Path(folder))
+
+
+def run_model(model, inputs, runtime, mode="none", entry=DEFAULT_ENTRY, **options):
+    """The outputs by name for a dict of inputs, or a list of them for a list."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_model(model, runtime, folder, mode, **options)
+        running = started(runtime)
+        running.load(Path(folder))
+        if isinstance(inputs, dict):
+            return running.call(entry, inputs).outputs
+        return [running.call(entry, each).outputs for each in inputs]
+
+
+def cli(*arguments, cwd=None, timeout=900, **environment):
+    command = [sys.executable, "-m", "coldchain", *map(str, arguments)]
+    variables = os.environ | {name: str(value) for name, value in environment.items()}
+    return subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, timeout=timeout)
+
+
+def run_json(*arguments, status=0, **options):
+    """The models in the output of `coldchain run --json`, which must exit with `status`."""
+    result = cli("run", *arguments, "--json", **options)
+    assert result.returncode == status, result.stdout + result.stderr
+    return json.loads(result.stdout)["models"]
