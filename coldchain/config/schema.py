@@ -1,19 +1,46 @@
 """The config's types. After loading, every local path in it is absolute."""
 
-from typing import Any, Literal, get_args
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    create_model,
+)
 
 from coldchain.config.target import Options, Target
+from coldchain.config.values import (
+    UNNAMED,
+    CodeReference,
+    Cron,
+    Dimension,
+    Factor,
+    FolderName,
+    Location,
+    Seconds,
+    TimeZone,
+)
 
 Stage = Literal["fetch", "convert", "freeze", "optimize", "quantize", "validate", "publish"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
+DType = Literal[
+    "float32", "float64", "float16", "bfloat16", "int32", "int64", "int16", "int8",
+    "uint8", "uint16", "uint32", "uint64", "bool", "complex64", "string",
+]  # fmt: skip
+
 
 class Source(Options):
-    checkpoint: str | None = None
+    checkpoint: Location | None = None
     """A path or fsspec URL: Orbax, Flax msgpack, safetensors or npz. Omit it for a function without weights."""
-    model: str | None = None
+    model: CodeReference | None = None
     """`FILE.py:NAME` or `package.module:NAME`: a function, a Linen or NNX module or class, or a factory."""
     args: dict[str, Any] | None = None
     """Keyword arguments for a module class or a factory."""
@@ -21,15 +48,15 @@ class Source(Options):
     """The module's method to call, in place of `__call__`."""
     call_args: dict[str, Any] = {}
     """Keyword arguments for each call, such as `{train: false}`."""
-    step: int | None = None
+    step: int | None = Field(None, ge=0)
     """The step to take from a folder of checkpoints. Default: the highest finished one."""
     select: str | None = None
     """The subtree of the checkpoint that holds the weights, such as `ema/params`."""
-    saved_model: str | None = None
+    saved_model: Location | None = None
     """A TensorFlow SavedModel, in place of `checkpoint` and `model`."""
-    signatures: list[str] | None = None
+    signatures: list[str] | None = Field(None, min_length=1)
     """The SavedModel's signatures to release. Default: `serving_default`, or its only one."""
-    keras: str | None = None
+    keras: Location | None = None
     """A `.keras` or `.h5` file, in place of `checkpoint` and `model`."""
 
     @property
@@ -38,31 +65,101 @@ class Source(Options):
 
 
 class Input(Options):
-    shape: list[int | str]
-    """The size of each axis. A word is a dynamic dimension."""
-    dtype: str = "float32"
-    """A NumPy type name, such as `float32`, `int32`, `uint8` or `bool`."""
+    shape: list[Dimension]
+    """The size of each axis. A word is a dynamic dimension: axes with the same word have the same size."""
+    dtype: DType = "float32"
+    """The type of its elements."""
 
 
-Inputs = dict[str, Any]
+def _input_or_group(given: Any) -> Any:
+    members = given if isinstance(given, dict) else {}
+    nested = {key for key, member in members.items() if isinstance(member, dict | Input)}
+    if nested and not {"shape", "dtype"} & (members.keys() - nested):
+        return _group().validate_python(given)
+    return Input.model_validate(given)
+
+
+@cache
+def _group() -> TypeAdapter[dict[str, Any]]:
+    return TypeAdapter(dict[InputName, Annotated[Any, PlainValidator(_input_or_group)]])
+
+
+def _leaves(inputs: dict[str, Any]) -> Iterator[Input]:
+    for member in inputs.values():
+        yield from [member] if isinstance(member, Input) else _leaves(member)
+
+
+def _with_named_dimensions(inputs: dict[str, Any]) -> dict[str, Any]:
+    """Each `null` or -1 gets a word of its own: sharing one would claim that two axes are always equal."""
+    taken = {size for leaf in _leaves(inputs) for size in leaf.shape}
+
+    def word_for(name: str, axis: int) -> str:
+        word = re.sub(r"^(?![A-Za-z])", "in_", re.sub(r"\W", "_", f"{name}_dim{axis}", flags=re.ASCII))
+        while word in taken:
+            word += "_"
+        taken.add(word)
+        return word
+
+    def named(name: str, member: Any) -> Any:
+        if not isinstance(member, Input):
+            return {key: named(f"{name}_{key}", inner) for key, inner in member.items()}
+        shape = [word_for(name, axis) if size == UNNAMED else size for axis, size in enumerate(member.shape)]
+        return member.model_copy(update={"shape": shape})
+
+    return {name: named(name, member) for name, member in inputs.items()}
+
+
+def _dumped(value: Any) -> Any:
+    """By each value's own class, which pydantic may not have built yet in a process that unpickled the config."""
+    if isinstance(value, dict):
+        return {key: _dumped(member) for key, member in value.items()}
+    return value.model_dump() if isinstance(value, Options) else value
+
+
+InputName = Annotated[str, Field(min_length=1)]
+Inputs = Annotated[
+    dict[InputName, Annotated[Any, PlainValidator(_input_or_group), PlainSerializer(_dumped)]],
+    AfterValidator(_with_named_dimensions),
+]
 """Mappings at any depth, with `Input`s at the leaves."""
 
 
 class Images(Options):
-    images: str
+    images: Location
     """A folder of images."""
     resize: Literal["crop", "stretch"] = "crop"
     """How an image is brought to the input's size: scale the short side and crop the middle, or stretch."""
-    scale: float = 1 / 255
+    scale: Factor = 1 / 255
     """Pixels from 0 to 255 are multiplied by this."""
-    mean: list[float] = [0.0]
+    mean: list[Factor] = Field([0.0], min_length=1)
     """Then subtracted: one value, or one per channel."""
-    std: list[float] = [1.0]
+    std: list[Annotated[Factor, Field(gt=0)]] = Field([1.0], min_length=1)
     """Then divided by: one value, or one per channel."""
 
 
+def _file_or_images(given: Any) -> str | Images:
+    return given if isinstance(given, str) and given else Images.model_validate(given)
+
+
+def _renaming(given: Any) -> Any:
+    """A list of outputs keeps their names."""
+    names = [given] if isinstance(given, str) else given
+    is_list_of_names = isinstance(names, list) and all(isinstance(name, str) for name in names)
+    return {name: name for name in names} if is_list_of_names else given
+
+
+Examples = Annotated[
+    str | Images, PlainValidator(_file_or_images, json_schema_input_type=str | Images), PlainSerializer(_dumped)
+]
+Outputs = Annotated[
+    dict[str, str],
+    Field(min_length=1),
+    BeforeValidator(_renaming, json_schema_input_type=dict[str, str] | list[str] | str),
+]
+
+
 class EntryPoint(Options):
-    model: str | None = None
+    model: CodeReference | None = None
     """The function to call. Default: `source.model`."""
     method: str | None = None
     """The module's method to call. Default: `source.method`."""
@@ -70,23 +167,23 @@ class EntryPoint(Options):
     """Keyword arguments for each call. Default: `source.call_args`."""
     inputs: Inputs = {}
     """The inputs, in the order that the model takes them."""
-    outputs: dict[str, str] | None = None
+    outputs: Outputs | None = None
     """The outputs to keep, as `new name: the model's name`, or a list of names. Default: all."""
-    examples: list[str | Images] = []
+    examples: list[Examples] = []
     """`.npz` or `.npy` files, folders of images, or `FILE.py:NAME` functions that yield examples."""
     labels: str | None = None
     """The array in the examples that holds each row's class, for `min_accuracy`."""
 
 
 class Publish(Options):
-    to: str
+    to: Location
     """A path or fsspec URL. Releases go to `<to>/<name>/`."""
 
 
 class Schedule(Options):
-    cron: str
+    cron: Cron
     """When `coldchain serve` runs this config."""
-    timezone: str = "UTC"
+    timezone: TimeZone = "UTC"
     """An IANA time zone, such as `Europe/Paris`."""
 
 
@@ -95,28 +192,60 @@ class RetryPolicy(Options):
 
     retries: int | None = Field(None, ge=0, le=50)
     """Further attempts after a failure that may pass. 0 means one attempt."""
-    retry_delay: float | None = Field(None, ge=0)
+    retry_delay: Seconds | None = Field(None, ge=0)
     """Seconds before the first retry. It doubles each time, with jitter."""
-    timeout: float | None = Field(None, gt=0)
+    timeout: Seconds | None = Field(None, gt=0)
     """Seconds that one attempt may take before its worker is killed."""
 
 
+def target_options() -> dict[str, type[Target]]:
+    from coldchain.targets.registry import FORMATS  # the formats' packages import this one
+
+    return {name: format.options for name, format in FORMATS.items()}
+
+
+def _target(given: Any) -> Target:
+    if isinstance(given, Target):
+        return given
+    format = given.get("format") if isinstance(given, dict) else None
+    return (target_options().get(str(format).lower()) or _target_of_any_format()).model_validate(given)
+
+
+@cache
+def _target_of_any_format() -> type[Target]:
+    """Takes every format's options, so that a target whose format is wrong still has the rest checked."""
+    options = target_options()
+    fields: dict[str, Any] = {"format": (Literal[tuple(options)], ...), "quantize": (str, "none")}
+    return create_model("Target", __base__=tuple(options.values()), **fields)
+
+
 class Config(Options):
-    name: str
+    name: FolderName
     """The model's name, and its folder under `publish.to`."""
     source: Source
+    """Where the model comes from."""
     inputs: Inputs = {}
-    outputs: dict[str, str] | None = None
-    examples: list[str | Images] = []
+    """The inputs by name, in the order that the model takes them. They may nest. A SavedModel brings its own."""
+    outputs: Outputs | None = None
+    """The outputs to keep, as `new name: the model's name`, or a list of names. Default: all."""
+    examples: list[Examples] = []
+    """`.npz` or `.npy` files, folders of images, or `FILE.py:NAME` functions that yield examples."""
     labels: str | None = None
+    """The array in the examples that holds each row's class, for `min_accuracy`."""
     entry_points: dict[str, EntryPoint] = {}
     """More signatures over the same weights, by name."""
     constraints: list[str] = []
     """What the model assumes of dynamic dimensions, such as `length <= 512` or `mod(height, 8) == 0`."""
-    targets: dict[str, Target]
+    targets: dict[FolderName, Annotated[Target, PlainValidator(_target), PlainSerializer(_dumped)]] = Field(
+        min_length=1
+    )
+    """What to release, under any names. Each becomes a folder of the release."""
     publish: Publish | None = None
+    """Where releases go. Only `--no-publish` works without it."""
     schedule: Schedule | None = None
+    """When a deployment runs."""
     stages: dict[Stage, RetryPolicy] = {}
+    """Retries and timeouts, by stage."""
 
     @property
     def entries(self) -> dict[str, EntryPoint]:
@@ -124,3 +253,18 @@ class Config(Options):
         default = EntryPoint(inputs=self.inputs, outputs=self.outputs, examples=self.examples, labels=self.labels)
         has_default = self.inputs or self.examples or not self.entry_points
         return ({"serving_default": default} if has_default else {}) | self.entry_points
+
+
+def sections() -> dict[str, type[Options]]:
+    """Every mapping of options, by where it stands in a config."""
+    return {
+        "the top level": Config,
+        "`source`": Source,
+        "`inputs.NAME`": Input,
+        "an image folder in `examples`": Images,
+        "`entry_points.NAME`": EntryPoint,
+        **{f"a `{name}` target": options for name, options in target_options().items()},
+        "`publish`": Publish,
+        "`schedule`": Schedule,
+        "`stages.STAGE`": RetryPolicy,
+    }
