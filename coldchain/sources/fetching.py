@@ -1,0 +1,158 @@
+"""Bring a source to this machine. Local files are read where they lie; remote ones stream into the store."""
+
+import threading
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
+from pathlib import Path
+
+from coldchain import progress
+from coldchain.errors import ColdchainError, TransientError
+from coldchain.filesystems import is_local, open_url
+from coldchain.records import Files, digest_of
+from coldchain.redaction import redact
+from coldchain.results import Snapshot
+from coldchain.sources.checkpoints import layout
+from coldchain.sources.listing import Entry, look_up
+from coldchain.store import blobs
+from coldchain.store.home import scratch
+
+PARALLEL_DOWNLOADS = 8
+UNVERSIONED = "unversioned-"
+
+
+def fingerprint(url: str | None, step: int | None = None) -> str:
+    """Changes whenever the source does, and costs a listing. It is new each time if the server cannot tell."""
+    if url is None:
+        return ""
+    with _explained(url):
+        return _version(layout.files_of(_choose(url, step))) or UNVERSIONED + uuid.uuid4().hex
+
+
+def fetch(url: str | None, fingerprint: str, step: int | None = None) -> Snapshot:
+    """The source as it was when it had this fingerprint. Of a folder of steps, only one step is taken."""
+    if url is None:
+        return Snapshot()
+    with _explained(url):
+        chosen = _choose(url, step)
+        listed = layout.files_of(chosen)
+        if is_local(chosen.filesystem):
+            size = sum(entry.size or 0 for entry in listed.values())
+            snapshot = Snapshot(fingerprint=fingerprint, path=chosen.path, size=size)
+        else:
+            files = _download(listed)
+            size = sum(blob.size for blob in files.values())
+            snapshot = Snapshot(fingerprint=digest_of(files), files=files, size=size)
+            open_url(url)  # forgets the listing
+            listed = layout.files_of(look_up(chosen.filesystem, chosen.path))
+    if not fingerprint.startswith(UNVERSIONED) and _version(listed) != fingerprint:
+        raise _changed(url)
+    return snapshot
+
+
+@contextmanager
+def opened(snapshot: Snapshot) -> Iterator[Path]:
+    """The fetched file or folder. What was read from it may be trusted only once this block has ended."""
+    if snapshot.path is None:
+        with blobs.checkout(snapshot.files) as folder:
+            yield next(folder.iterdir())
+        return
+    require_unchanged(snapshot)
+    try:
+        yield Path(snapshot.path)
+    finally:
+        require_unchanged(snapshot)
+
+
+def require_unchanged(snapshot: Snapshot) -> None:
+    if snapshot.path is None:
+        return
+    try:
+        now = _version(layout.files_of(look_up(*open_url(snapshot.path))))
+    except (FileNotFoundError, ColdchainError):
+        now = None
+    if now != snapshot.fingerprint:
+        raise _changed(snapshot.path)
+
+
+def _choose(url: str, step: int | None) -> Entry:
+    return layout.choose(look_up(*open_url(url)), step)
+
+
+def _version(files: dict[str, Entry]) -> str | None:
+    if not all(entry.version for entry in files.values()):
+        return None
+    return digest_of({name: (entry.path, entry.size, entry.version) for name, entry in files.items()})
+
+
+def _download(files: dict[str, Entry]) -> Files:
+    from fsspec.callbacks import Callback
+
+    meter = _Meter(sum(entry.size or 0 for entry in files.values()))
+
+    def download(name: str, entry: Entry) -> None:
+        if ".." in Path(name).parts:
+            raise ColdchainError(f"The file name {name!r} would leave its folder. Rename the file.")
+        file = folder / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        callback = Callback(hooks={"progress": lambda _, value, **__: context.copy().run(meter.update, name, value)})
+        entry.filesystem.get_file(entry.path, str(file), callback=callback)
+        if entry.size is not None and file.stat().st_size < entry.size:
+            raise TransientError(f"The download of {name} was truncated at {file.stat().st_size} of {entry.size} bytes.")
+
+    context = copy_context()  # progress is heard in fsspec's threads too
+    with scratch() as folder, ThreadPoolExecutor(PARALLEL_DOWNLOADS) as pool:
+        list(pool.map(download, files, files.values()))
+        return blobs.take_folder(folder)
+
+
+class _Meter:
+    """Says how far the downloads are, at every twentieth of the way."""
+
+    def __init__(self, total: int) -> None:
+        self.total, self.done, self.said = total, 0, 0
+        self.by_file: dict[str, int] = {}
+        self.lock = threading.Lock()
+
+    def update(self, name: str, size: int) -> None:
+        with self.lock:
+            self.done += size - self.by_file.get(name, 0)
+            self.by_file[name] = size
+            if self.done - self.said >= max(self.total / 20, 1e6) or self.said < self.done == self.total:
+                self.said = self.done
+                of_total = f" of {self.total / 1e6:.1f}" if self.total else ""
+                progress.say(f"downloaded {self.done / 1e6:.1f}{of_total} MB")
+
+
+def _changed(url: str) -> TransientError:
+    return TransientError(f"{redact(url)} changed while it was being read. Run again once it is completely written.")
+
+
+@contextmanager
+def _explained(url: str) -> Iterator[None]:
+    """Each filesystem has errors of its own. Sort them into those that may pass and those that will not."""
+    try:
+        yield
+    except ColdchainError:
+        raise
+    except Exception as error:
+        status = _status(error) or _status(error.__cause__)
+        reason = redact(f"{type(error).__name__}: {error}")
+        if status in (408, 429) or status >= 500:
+            raise TransientError(f"{redact(url)} is not available: the server answered {status}.") from error
+        if isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise ColdchainError(f"{redact(url)} does not exist. Correct the source's path or URL.") from None
+        if isinstance(error, PermissionError) or status in (401, 403) or str(error).startswith("Forbidden"):
+            raise ColdchainError(f"Access to {redact(url)} was refused ({reason}). Check the credentials.") from None
+        if status >= 400 or isinstance(error, ValueError):
+            raise ColdchainError(f"{redact(url)} cannot be fetched ({reason}). Check the URL.") from error
+        raise TransientError(f"{redact(url)} could not be fetched ({reason}).") from error
+
+
+def _status(error: BaseException | None) -> int:
+    """The HTTP status, as aiohttp, gcsfs and httpx report it."""
+    response = getattr(error, "response", None)
+    found = (getattr(error, "status", None), getattr(error, "code", None), getattr(response, "status_code", None))
+    return next((status for status in found if isinstance(status, int)), 0)
