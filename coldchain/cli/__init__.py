@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from coldchain.cli import cache
 from coldchain.errors import ColdchainError, ConfigError
 
 app = typer.Typer(
@@ -20,6 +21,7 @@ app = typer.Typer(
 for found in pkgutil.iter_modules(__path__):
     for command in getattr(importlib.import_module(f"{__name__}.{found.name}"), "COMMANDS", []):
         app.command()(command)
+app.add_typer(cache.app, name="cache")
 
 
 def _show_version(wanted: bool) -> None:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from coldchain.filesystems import is_local, open_url
 from coldchain.store.home import scratch
 
 VARIABLE = "COLDCHAIN_STORE"
@@ -45,14 +46,11 @@ def _upload_if_missing(file: Path) -> None:
 
 def _upload(file: Path) -> None:
     filesystem, remote = _locate(file)
-    if "file" in filesystem.protocol:
+    if is_local(filesystem):
         filesystem.makedirs(remote.rpartition("/")[0], exist_ok=True)
     filesystem.put_file(str(file), remote)
 
 
 def _locate(file: Path) -> tuple[Any, str]:
-    from coldchain.filesystems import open_url
-
     filesystem, root = open_url(os.environ[VARIABLE])
-    filesystem.invalidate_cache()
     return filesystem, f"{root.rstrip('/')}/{file.parent.name}/{file.name}"

@@ -1,0 +1,81 @@
+"""Progress and results, for people. On a terminal progress is live; in a pipe it is a plain line per stage."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from coldchain.outcome import Outcome, StageRun
+from coldchain.units import size_text
+
+COLOURS = {"released": "green", "unchanged": "green", "validated": "green", "held": "yellow", "failed": "red"}
+
+
+class ProgressDisplay:
+    def __init__(self) -> None:
+        self.console = Console(stderr=True, soft_wrap=True, highlight=False, markup=False)
+        columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+        self._live = Progress(*columns, console=self.console, transient=True, disable=not self.console.is_terminal)
+        self._lines: dict[str, TaskID] = {}
+
+    def __enter__(self) -> Self:
+        if self.console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.console.is_terminal:
+            self._live.stop()
+
+    def working(self, step: str, words: str) -> None:
+        if step not in self._lines:
+            self._lines[step] = self._live.add_task(step)
+        self._live.update(self._lines[step], description=f"{step}  {words}".rstrip())
+
+    def retrying(self, step: str, reason: str) -> None:
+        self.console.print(f"{step} will be tried again. {reason}", style="yellow")
+
+    def ended(self, step: str, result: StageRun | None) -> None:
+        if (line := self._lines.pop(step, None)) is not None:
+            self._live.remove_task(line)
+        if result:
+            self.console.print(
+                Text.assemble(f"{step:<36} ", ("cached" if result.cached else f"{result.seconds:.1f} s", "dim"))
+            )
+
+
+def show_results(outcomes: Sequence[Outcome]) -> None:
+    console = Console(highlight=False, markup=False, soft_wrap=True, width=10_000)  # paths stay whole, to be copied
+    for outcome in outcomes:
+        status = (outcome.status, f"bold {COLOURS[outcome.status]}")
+        console.print(Text.assemble("\n", (outcome.name, "bold"), " ", status, f" {outcome.release or ''}".rstrip()))
+        if outcome.targets:
+            console.print(_table(outcome))
+        if outcome.status == "held":
+            console.print("A rollback holds the live release. `coldchain promote` makes this one live.")
+        if outcome.report:
+            console.print(f"Report: {outcome.report}")
+    if len(outcomes) > 1:
+        statuses = [outcome.status for outcome in outcomes]
+        console.print("\n" + ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)))
+
+
+def show_errors(outcomes: Sequence[Outcome]) -> None:
+    console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+    for outcome in outcomes:
+        if outcome.error:
+            console.print(Text.assemble("\n", (f"{outcome.name}: ", "bold red"), outcome.error))
+
+
+def _table(outcome: Outcome) -> Table:
+    table = Table("target", "format", "size", "error", "where", box=None, header_style="dim")
+    for target in outcome.targets:
+        mode = "" if target.quantize == "none" else f" {target.quantize}"
+        kept = f" ({len(target.kept)} kept finer)" if target.kept else ""
+        error = "-" if target.error is None else f"{target.error:.2g}"
+        where = target.url or ("not published" if target.passed else "stopped")
+        table.add_row(target.name, f"{target.format}{mode}{kept}", size_text(target.size), error, where)
+    return table

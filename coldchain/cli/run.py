@@ -1,0 +1,99 @@
+"""`coldchain run`."""
+
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from coldchain.errors import ColdchainError, ConfigError
+
+if TYPE_CHECKING:
+    from coldchain.config.schema import Stage
+    from coldchain.outcome import Outcome
+
+# Spelt out again because the config's types take longer to import than `--help` may.
+StageName = StrEnum("StageName", ["fetch", "convert", "freeze", "optimize", "quantize", "validate", "publish"])
+
+Configs = Annotated[list[str], typer.Argument(metavar="CONFIG...", help="YAML files, folders of them, or globs.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change a config value for this run.")
+]
+
+
+def run(
+    configs: Configs,
+    overrides: Overrides = None,
+    rerun_from: Annotated[
+        StageName | None, typer.Option(case_sensitive=False, help="Redo this stage and the later ones.")
+    ] = None,
+    publish: Annotated[
+        bool, typer.Option(" /--no-publish", help="Convert and validate only.", show_default=False)
+    ] = True,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON, and nothing else.")] = False,
+    dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show what the libraries print.")] = False,
+) -> None:
+    """Convert, validate and publish models."""
+    if verbose:
+        os.environ["COLDCHAIN_VERBOSE"] = "1"
+    if not os.environ.get("COLDCHAIN_VERBOSE"):
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        outcomes = _release(configs, overrides, rerun_from and rerun_from.value, publish, dask)  # type: ignore[arg-type]
+    except KeyboardInterrupt:
+        print("\nStopped. What was finished is in the cache.", file=sys.stderr, flush=True)
+        os._exit(130)  # threads may be waiting to retry; the workers die with us
+
+    from coldchain.cli.display import show_errors, show_results
+
+    if as_json:
+        print(json.dumps({"models": [json.loads(outcome.model_dump_json()) for outcome in outcomes]}, indent=2))
+    else:
+        show_results(outcomes)
+    sys.stdout.flush()
+    show_errors(outcomes)
+    failed = [outcome for outcome in outcomes if outcome.status == "failed"]
+    raise typer.Exit(2 if any(outcome.bad_config for outcome in failed) else 1 if failed else 0)
+
+
+def _release(
+    configs: list[str], overrides: list[str] | None, rerun_from: "Stage | None", publish: bool, dask: str | None
+) -> "list[Outcome]":
+    from coldchain.config import loading
+    from coldchain.run import Lane, lane, start_workers, watcher
+    from coldchain.workers.crew import Crew
+
+    files = loading.find(configs)
+    alone = len(files) == 1 and not dask
+    with Crew() as crew:
+        if alone:
+            with suppress(ConfigError):  # the flow reports it
+                start_workers(crew, loading.load(files[0], overrides or ()))  # they import while Prefect does
+            lane.set(Lane(crew))
+
+        from coldchain.cli.display import ProgressDisplay
+        from coldchain.faults import explain
+        from coldchain.flows.batch import BatchError, attempt, batch
+        from coldchain.flows.ui import orchestrated
+
+        with ProgressDisplay() as display:
+            watcher.set(display)
+            if alone:
+                return [attempt(str(files[0]), overrides, rerun_from, publish)]
+            try:
+                return orchestrated(batch)([str(file) for file in files], overrides, rerun_from, publish, dask)
+            except BatchError as error:
+                return error.outcomes
+            except ColdchainError:
+                raise
+            except Exception as error:
+                raise explain(error) from None
+
+
+COMMANDS = [run]

@@ -1,0 +1,65 @@
+"""Turn what a run did into its outcome."""
+
+from coldchain import report
+from coldchain.config.schema import STAGES, Config
+from coldchain.errors import ColdchainError, ConfigError, GateError
+from coldchain.outcome import Outcome, StageRun, TargetSummary
+from coldchain.releases import manifest
+from coldchain.results import Candidate, Published
+from coldchain.store.home import home
+
+
+def require_passed(candidate: Candidate) -> None:
+    failures = [
+        f"Target `{name}` was stopped by the {verdict.gate} gate. {verdict.detail}"
+        for name, target in candidate.targets.items()
+        for verdict in target.verdicts
+        if not verdict.passed
+    ]
+    if failures:
+        raise GateError("\n".join([*failures, "Nothing was published."]))
+
+
+def outcome(
+    config: Config,
+    stages: list[StageRun],
+    candidate: Candidate | None,
+    published: Published | None,
+    error: ColdchainError | None,
+) -> Outcome:
+    url = published.url if published else None
+    return Outcome(
+        name=config.name,
+        status="failed" if error else published.status if published else "validated",
+        release=published.release if published else None,
+        error=str(error) if error else None,
+        bad_config=isinstance(error, ConfigError),
+        url=url,
+        report=f"{url}/report.html" if url else _write_local_report(config, candidate) if candidate else None,
+        targets=_summaries(candidate, url) if candidate else [],
+        stages=sorted(stages, key=lambda ended: STAGES.index(ended.stage)),
+    )
+
+
+def _write_local_report(config: Config, candidate: Candidate) -> str:
+    """The report of a release that was stopped or not published. Returns its path."""
+    described = manifest.build(config, candidate)
+    file = home("reports", config.name) / f"{described.release}.html"
+    file.write_text(report.render(described, None, f"{config.name}/{described.release}"), encoding="utf-8")
+    return str(file)
+
+
+def _summaries(candidate: Candidate, url: str | None) -> list[TargetSummary]:
+    return [
+        TargetSummary(
+            name=name,
+            format=target.format,
+            quantize=target.artifact.mode,
+            kept=target.artifact.kept,
+            size=target.artifact.size,
+            error=target.error,
+            passed=target.passed,
+            url=url and f"{url}/{name}",
+        )
+        for name, target in candidate.targets.items()
+    ]

@@ -1,0 +1,50 @@
+"""Say what any exception means for the user, and whether another attempt may help."""
+
+import errno
+from collections.abc import Iterator
+
+from coldchain.errors import ColdchainError, TransientError
+from coldchain.redaction import redact
+
+# By name, because importing every HTTP client to name its classes would take a second.
+NETWORK_ERRORS = {
+    *("ConnectionError", "TimeoutError", "Timeout", "gaierror", "IncompleteRead", "ChunkedEncodingError"),
+    *("ClientConnectionError", "ClientPayloadError", "TransportError", "ChecksumError"),
+}
+
+
+def explain(error: BaseException) -> ColdchainError:
+    """The same failure as one of ours, without secrets, and light enough to send between processes."""
+    if isinstance(error, ColdchainError):
+        kind = next(base for base in type(error).__mro__ if base.__module__ == ColdchainError.__module__)
+        return kind(redact(str(error)))  # type: ignore[no-any-return]
+    for cause in _causes(error):
+        words = redact(f"{type(cause).__name__}: {cause}")
+        if getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            return ColdchainError(
+                f"The disk is full ({words}). Free some space, with `coldchain cache prune` for example, "
+                "or set COLDCHAIN_HOME to a larger disk, and run again."
+            )
+        if _may_pass(cause):
+            return TransientError(f"The network or a server failed ({words}). Run again when it is back.")
+    words = redact(f"{type(error).__name__}: {error}")
+    if isinstance(error, OSError):
+        return ColdchainError(f"{words}. Check the path and its permissions.")
+    if isinstance(error, MemoryError):
+        return ColdchainError(f"Out of memory ({words}). Use smaller inputs, or a machine with more memory.")
+    return ColdchainError(f"Unexpected {words}\nThis may be a fault in coldchain: --verbose shows where it arose.")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _may_pass(error: BaseException) -> bool:
+    response = getattr(error, "response", None)
+    statuses = (getattr(error, "status", None), getattr(error, "code", None), getattr(response, "status_code", None))
+    busy = any(isinstance(status, int) and (status in (408, 429) or 500 <= status < 600) for status in statuses)
+    return busy or any(base.__name__ in NETWORK_ERRORS for base in type(error).__mro__)

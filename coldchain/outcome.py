@@ -1,0 +1,52 @@
+"""How a run ended for one model: what `--json` prints and the Python API returns."""
+
+from typing import Literal
+
+from coldchain.config.schema import Stage
+from coldchain.errors import ColdchainError
+from coldchain.records import Record
+
+Status = Literal["released", "unchanged", "held", "validated", "failed"]
+
+
+class StageRun(Record):
+    stage: Stage
+    part: str | None = None  # the format that was optimized, or the target that was quantized or validated
+    cached: bool
+    started: float  # Unix time
+    seconds: float
+    attempts: int = 1
+
+
+class TargetSummary(Record):
+    name: str
+    format: str
+    quantize: str  # the mode that was written
+    kept: list[str]  # layers left at higher precision
+    size: int
+    error: float | None
+    passed: bool
+    url: str | None = None
+
+
+class Outcome(Record):
+    name: str
+    status: Status
+    release: str | None = None
+    error: str | None = None
+    bad_config: bool = False
+    url: str | None = None
+    report: str | None = None
+    targets: list[TargetSummary] = []
+    stages: list[StageRun] = []
+
+
+class ReleaseError(ColdchainError):
+    """A model was not released. `outcome` has what was done and measured before it stopped."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
+
+    def __str__(self) -> str:
+        return self.outcome.error or ""

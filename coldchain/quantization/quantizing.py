@@ -1,0 +1,105 @@
+"""The quantize stage: write a target in its mode, with as much precision as its error budget needs."""
+
+from functools import cache
+from pathlib import Path
+
+from coldchain import progress, stages
+from coldchain.quantization import search
+from coldchain.results import Artifact, Layer, Optimized, Trial
+from coldchain.store import blobs
+from coldchain.store.home import scratch
+from coldchain.targets.base import Plan
+from coldchain.validation.observing import Case, Observation
+from coldchain.validation.trials import Proving
+
+HEADROOM = 0.85  # of the budget, left for inputs that the search has not seen
+BLAME_EXAMPLES = 3
+CHOICE_EXAMPLES = 16
+
+
+def quantize(proving: Proving, optimized: Optimized, tensorflow_worker: str) -> Artifact:
+    writer = tensorflow_worker if proving.format.writes_with_tensorflow(proving.target) else "plain"
+    quantizer = Quantizer(proving, optimized, writer)
+    if proving.target.quantize == "none":
+        return quantizer.written("none")
+    artifact = quantizer.smallest() if proving.target.quantize == "auto" else quantizer.fitted(proving.target.quantize)
+    return artifact.model_copy(update={"trials": quantizer.trials})
+
+
+class Quantizer:
+    def __init__(self, proving: Proving, optimized: Optimized, writer: str) -> None:
+        self.proving = proving
+        self.optimized = optimized
+        self.writer = writer  # the kind of worker
+        self.trials: list[Trial] = []
+
+    def smallest(self) -> Artifact:
+        """Try modes from the fewest bits up, until none that is left could be smaller than the best so far."""
+        format, best = self.proving.format, None
+        has_real_examples = any(example.origin == "given" for example in self.proving.traced.examples)
+        for mode, bits in sorted(format.modes.items(), key=lambda item: item[1]):
+            if bits >= 32 or (mode in format.calibrated_modes and not has_real_examples):
+                continue
+            if best and (not best.kept or best.size <= sum(layer.size for layer in best.layers) * bits / 32):
+                break
+            artifact = self.fitted(mode)
+            if self._acceptable(self._observe(artifact)) and (best is None or artifact.size < best.size):
+                best = artifact
+        return best or self.written("none")
+
+    def fitted(self, mode: str) -> Artifact:
+        """The model in this mode, mixed if that brings it within its budget. Validation has the last word."""
+        plain = self.written(mode)
+        seen = self._observe(plain)
+        self.trials.append(Trial(mode=mode, kept=0, size=plain.size, error=seen.error()))
+        if self._acceptable(seen) or not seen.ran or not self.proving.target.mixed_precision or len(plain.layers) < 2:
+            return plain
+        # Held-out examples say how much headroom is needed, but have no say in which layers are kept.
+        goal = min(self.proving.budget, seen.error()) * HEADROOM * min(1, _tuned_share(seen))
+        cases = self._hardest(seen)
+
+        @cache
+        def error_on(count: int, keep: frozenset[str]) -> float:
+            return self._trial(mode, tuple(sorted(keep)), cases[:count])
+
+        few, many = min(BLAME_EXAMPLES, len(cases)), min(CHOICE_EXAMPLES, len(cases))
+        ranked = search.blame(plain.layers, lambda keep: error_on(few, frozenset(keep)))
+        keep = search.choose(ranked, lambda keep: error_on(many, frozenset(keep)), goal)
+        return (self.written(mode, keep) if keep else plain).model_copy(update={"layers": ranked})
+
+    def written(self, mode: str, keep: tuple[str, ...] = ()) -> Artifact:
+        with scratch() as folder:
+            layers = self._write(mode, keep, folder)
+            return Artifact(files=blobs.take_folder(folder), mode=mode, kept=list(keep), layers=layers)
+
+    def _write(self, mode: str, keep: tuple[str, ...], folder: Path) -> list[Layer]:
+        proving = self.proving
+        given = (example for example in proving.traced.examples if example.origin == "given" and not example.held_out)
+        plan = Plan(mode=mode, keep=keep, calibration=tuple(given) if mode in proving.format.calibrated_modes else ())
+        return proving.crew.call(self.writer, stages.write, self.optimized, proving.target, plan, folder)
+
+    def _trial(self, mode: str, keep: tuple[str, ...], cases: list[Case]) -> float:
+        progress.say(f"{mode}: trial {len(self.trials)}, {len(keep)} layers at higher precision")
+        with scratch() as folder:
+            self._write(mode, keep, folder)
+            size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+            error = self.proving.try_out(folder, cases)
+        self.trials.append(Trial(mode=mode, kept=len(keep), size=size, error=error))
+        return error
+
+    def _observe(self, artifact: Artifact) -> Observation:
+        return self.proving.observe(artifact.files, self.proving.runtimes[0])
+
+    def _acceptable(self, seen: Observation) -> bool:
+        return seen.error() <= self.proving.budget and not seen.dead_outputs
+
+    def _hardest(self, seen: Observation) -> list[Case]:
+        cases = self.proving.cases
+        scores = sorted((score for score in seen.scores if not score.held_out), key=lambda score: -score.error)
+        return [cases[score.example - 1] for score in scores]
+
+
+def _tuned_share(seen: Observation) -> float:
+    """How the error on the search's examples compares with the error on the held-out ones."""
+    tuned, held_out = seen.error(held_out=False), seen.error(held_out=True)
+    return tuned / held_out if 0 < held_out < float("inf") else 1

@@ -1,0 +1,103 @@
+"""One model's way through the stages: its config, its workers and what has happened so far."""
+
+import os
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
+
+from coldchain.config.schema import STAGES, Config, Stage
+from coldchain.outcome import StageRun
+from coldchain.sources.frontends import frontend_for
+from coldchain.store import pruning
+from coldchain.store.home import scratch
+from coldchain.workers import memory
+from coldchain.workers.admission import Admission, needed_for
+from coldchain.workers.crew import Crew
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+
+class Watcher(Protocol):
+    """Whoever shows progress. `step` reads like "digits: quantize web"."""
+
+    def working(self, step: str, words: str) -> None: ...
+    def retrying(self, step: str, reason: str) -> None: ...
+    def ended(self, step: str, result: StageRun | None) -> None: ...
+
+
+@dataclass(frozen=True)
+class Lane:
+    """Workers that outlive one model, lent by a batch or started early by the command line."""
+
+    crew: Crew
+    admission: Admission | None = None
+
+
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+lane: ContextVar[Lane | None] = ContextVar("lane", default=None)
+
+
+def start_workers(crew: Crew, config: Config) -> None:
+    kind = frontend_for(config.source).worker
+    crew.warm("plain", kind, graph_worker(config))
+
+
+def graph_worker(config: Config) -> str:
+    """A source that has TensorFlow imported lends its worker to the stages that need TensorFlow."""
+    kind = frontend_for(config.source).worker
+    return "tensorflow" if kind == "jax" else kind
+
+
+class Run:
+    def __init__(self, config: Config, rerun_from: Stage | None = None, rerun_targets: Collection[str] = ()) -> None:
+        self.config = config
+        self.frontend = frontend_for(config.source)
+        self.stages: list[StageRun] = []
+        self._redone_stages = STAGES[STAGES.index(rerun_from) :] if rerun_from else ()
+        self._redone_parts = {part for name in rerun_targets for part in (name, config.targets[name].format)}
+        self._lane = lane.get()
+        self.crew = self._lane.crew if self._lane else Crew()
+        self._width = os.cpu_count() or 1
+        self._exits = ExitStack()
+
+    def __enter__(self) -> Self:
+        pruning.sweep_scratch()
+        self._exits.enter_context(scratch())  # while it stands, pruning spares all that this run touches
+        if not self._lane:
+            self._exits.enter_context(self.crew)
+        start_workers(self.crew, self.config)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    def redoes(self, stage: Stage, part: str | None = None) -> bool:
+        return stage in self._redone_stages and (part is None or not self._redone_parts or part in self._redone_parts)
+
+    def make_room(self, source_bytes: int) -> None:
+        """Wait until a batch has memory for this model, and settle how many of its targets run at once."""
+        needed = needed_for(source_bytes)
+        if self._lane and self._lane.admission:
+            self._exits.enter_context(self._lane.admission.admitted(needed))
+        timed = any(target.max_latency for target in self.config.targets.values())
+        self._width = 1 if timed else max(1, min(self._width, memory.available() // needed))
+
+    def beside(self, work: Callable[[], T]) -> Future[T]:
+        threads = ThreadPoolExecutor(1)
+        future = threads.submit(copy_context().run, work)
+        threads.shutdown(wait=False)
+        return future
+
+    def for_each(self, keys: Iterable[K], work: Callable[[K], T]) -> dict[K, T]:
+        """In parallel. After one fails the others still finish, so that their work is in the cache."""
+        threads = ThreadPoolExecutor(self._width)
+        try:
+            futures = {key: threads.submit(copy_context().run, work, key) for key in keys}
+            threads.shutdown()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait
+        return {key: future.result() for key, future in futures.items()}

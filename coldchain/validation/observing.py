@@ -1,0 +1,95 @@
+"""Load a target in its runtime, call it on every example, and note all that the gates ask about."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from coldchain import progress
+from coldchain.errors import GateError
+from coldchain.records import Blob, Record
+from coldchain.results import Example
+from coldchain.store import arrays
+from coldchain.store.home import scratch
+from coldchain.targets.base import Runtime
+from coldchain.targets.registry import FORMATS
+from coldchain.validation.comparing import Comparison, Score
+from coldchain.workers import memory
+
+TIMED_CALLS = 5
+TIMING_SECONDS = 0.25  # calls are repeated for a steadier latency only while they are cheap
+
+
+class Case(Record):
+    number: int  # of the example, from 1
+    example: Example
+    want: Blob
+
+
+class Observation(Record):
+    runtime: str
+    version: str = ""
+    failure: str | None = None  # why the model did not load or run
+    stopped_at_memory: int | None = None
+    scores: list[Score] = []
+    dead_outputs: list[str] = []
+    load_seconds: float = 0
+    latency_seconds: float = 0
+    memory: int = 0
+
+    def error(self, held_out: bool | None = None) -> float:
+        errors = [score.error for score in self.scores if held_out in (None, score.held_out)]
+        return max(errors, default=0.0) if self.ran else float("inf")
+
+    @property
+    def ran(self) -> bool:
+        return self.failure is None and self.stopped_at_memory is None
+
+
+def observe(format_name: str, runtime_name: str, folder: Path, cases: Sequence[Case]) -> Observation:
+    with closing(FORMATS[format_name].start(runtime_name)) as runtime, scratch() as answers:
+        # Answers wait on disk, so that comparing them is not counted as the model's memory.
+        resident = memory.reset_peak(runtime.pid)
+        try:
+            started = time.perf_counter()
+            runtime.load(folder)
+            load_seconds = time.perf_counter() - started
+            seconds = []
+            for case in cases:
+                progress.say(f"{runtime_name}: example {len(seconds) + 1} of {len(cases)}")
+                answer = runtime.call(case.example.entry, arrays.read_arrays(case.example.inputs))
+                (answers / str(case.number)).write_bytes(arrays.pack(answer.outputs))
+                seconds.append(answer.seconds)
+                del answer
+            grown = memory.peak(runtime.pid) - resident
+            latency = _latency(runtime, cases, seconds)
+        except GateError as error:
+            return Observation(runtime=runtime_name, version=runtime.version, failure=str(error))
+        runtime.close()
+        comparison = Comparison()
+        for case in cases:
+            got = arrays.unpack((answers / str(case.number)).read_bytes())
+            comparison.add(case.number, case.example, got, arrays.read_arrays(case.want))
+    return Observation(
+        runtime=runtime_name,
+        version=runtime.version,
+        scores=comparison.scores,
+        dead_outputs=comparison.dead_outputs(),
+        load_seconds=load_seconds,
+        latency_seconds=latency,
+        memory=grown,
+    )
+
+
+def _latency(runtime: Runtime, cases: Sequence[Case], seconds: list[float]) -> float:
+    """The median over the examples of the slowest entry point, without the call that warms it up."""
+    medians = []
+    for entry in dict.fromkeys(case.example.entry for case in cases):
+        own = [(case.example, took) for case, took in zip(cases, seconds, strict=True) if case.example.entry == entry]
+        first = own[0][0]
+        timings = [took for example, took in own[1:] if example.origin != "cropped"]
+        while len(timings) < TIMED_CALLS and sum(timings) + min(timings or [own[0][1]]) < TIMING_SECONDS:
+            timings.append(runtime.call(entry, arrays.read_arrays(first.inputs)).seconds)
+        medians.append(statistics.median_low(timings or [own[0][1]]))
+    return max(medians)

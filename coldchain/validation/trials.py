@@ -1,0 +1,59 @@
+"""Run one target's files in workers whose memory is capped."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from coldchain.config.target import Target
+from coldchain.records import Files, digest_of
+from coldchain.results import Reference, Traced
+from coldchain.store import blobs
+from coldchain.targets.registry import FORMATS
+from coldchain.validation.gates import error_budget
+from coldchain.validation.observing import Case, Observation, observe
+from coldchain.workers.crew import Crew, deadline, default_memory_cap
+from coldchain.workers.worker import MemoryCapError
+
+RUNTIME_ALLOWANCE = 1_000_000_000
+"""What a worker may use beyond `max_memory`: the runtime itself, and room to say by how much a model is over."""
+
+
+class Proving:
+    """A target, the examples that it is judged on, and what has been seen of it in this run."""
+
+    def __init__(self, crew: Crew, target: Target, traced: Traced, reference: Reference) -> None:
+        self.crew = crew
+        self.target = target
+        self.format = FORMATS[target.format]
+        self.traced = traced
+        self.budget = error_budget(target, reference)
+        pairs = enumerate(zip(traced.examples, reference.outputs, strict=True), 1)
+        self.cases = [Case(number=number, example=example, want=want) for number, (example, want) in pairs]
+        self.runtimes = self.format.runtimes(target, traced)
+        self._observed: dict[str, Observation] = {}
+
+    @property
+    def all_ran(self) -> bool:
+        """If not, perhaps for lack of memory, no search was made, and the result is not worth keeping."""
+        return all(observation.ran for observation in self._observed.values())
+
+    def observe(self, files: Files, runtime: str) -> Observation:
+        """On every example, in a fresh process. Bytes that quantize has just tried are not run again."""
+        key = digest_of(files, runtime)
+        if key not in self._observed:
+            with blobs.checkout(files) as folder:
+                self._observed[key] = self._run(folder, runtime, self.cases, self.format.runtime_module, fresh=True)
+        return self._observed[key]
+
+    def try_out(self, folder: Path, cases: Sequence[Case]) -> float:
+        """Only the error, so one worker can serve trial after trial."""
+        return self._run(folder, self.runtimes[0], cases, "trials", fresh=False).error()
+
+    def _run(self, folder: Path, runtime: str, cases: Sequence[Case], kind: str, fresh: bool) -> Observation:
+        cap = default_memory_cap()
+        if self.target.max_memory:
+            cap = min(cap, self.target.max_memory + RUNTIME_ALLOWANCE)
+        try:
+            with self.crew.borrow(kind, use_up=fresh) as worker:
+                return worker.call(observe, (self.format.name, runtime, folder, cases), deadline.get(), cap)
+        except MemoryCapError:
+            return Observation(runtime=runtime, stopped_at_memory=cap)

@@ -1,0 +1,110 @@
+"""One worker process, seen from the flow."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from typing import Any, TypeVar
+
+import psutil
+
+from coldchain import progress
+from coldchain.errors import ColdchainError, TransientError
+from coldchain.redaction import redact
+from coldchain.units import size_text
+
+T = TypeVar("T")
+
+WATCH_SECONDS = 0.1
+ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "-1", "KERAS_BACKEND": "tensorflow"}
+
+
+class MemoryCapError(ColdchainError):
+    def __init__(self, cap: int) -> None:
+        super().__init__(
+            f"A worker was stopped at {size_text(cap)} of memory. Use smaller inputs, or a machine with more memory."
+        )
+
+
+class Worker:
+    """`kind` is what it imports while it waits: jax, tensorflow, keras, plain, or a module's name."""
+
+    def __init__(self, kind: str) -> None:
+        self._connection, theirs = Pipe()
+        lifeline, self._lifeline = Pipe(duplex=False)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (open for as long as the worker lives)
+        verbose = bool(os.environ.get("COLDCHAIN_VERBOSE"))
+        descriptors = (theirs.fileno(), lifeline.fileno())
+        with theirs, lifeline:
+            self._process = subprocess.Popen(
+                # -P: a user's tasks.py or json.py in the working folder must not shadow a library.
+                [sys.executable, "-P", "-m", "coldchain.workers.main", kind, *map(str, descriptors), *sys.path],
+                pass_fds=descriptors,
+                stdin=subprocess.DEVNULL,
+                stdout=2 if verbose else self._log,
+                stderr=subprocess.STDOUT,
+                env={"TF_CPP_MIN_LOG_LEVEL": "1" if verbose else "3"} | os.environ | ENVIRONMENT,
+                start_new_session=True,
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def call(self, function: Callable[..., T], arguments: tuple[Any, ...], deadline: float, memory_cap: int) -> T:
+        try:
+            self._connection.send((function, arguments))
+            while (message := self._receive(deadline, memory_cap))[0] == "progress":
+                progress.say(message[1])
+        except BaseException as error:
+            self.kill()
+            if isinstance(error, EOFError | OSError):
+                raise TransientError(self._last_words()) from None
+            raise
+        if message[0] == "error":
+            raise message[1]
+        result: T = message[1]
+        return result
+
+    def kill(self) -> None:
+        """End it with all that it started, such as Node."""
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        self._lifeline.close()
+
+    def _receive(self, deadline: float, memory_cap: int) -> tuple[str, Any]:
+        while time.monotonic() < deadline:
+            if self._connection.poll(WATCH_SECONDS):
+                message: tuple[str, Any] = self._connection.recv()
+                return message
+            if self._memory() > memory_cap:
+                raise MemoryCapError(memory_cap)
+            if self._has_exited():  # a child of its own may hold the connection open
+                raise EOFError
+        raise TransientError("The stage ran past its timeout. Raise `stages.<stage>.timeout` if it needs longer.")
+
+    def _has_exited(self) -> bool:
+        return os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+    def _memory(self) -> int:
+        try:
+            process = psutil.Process(self._process.pid)
+            usages = [member.memory_info() for member in (process, *process.children(recursive=True))]
+        except psutil.NoSuchProcess:
+            return 0
+        return sum(usage.rss - usage.shared for usage in usages)  # the kernel can drop mapped files by itself
+
+    def _last_words(self) -> str:
+        status = self._process.returncode
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
+        lines = [] if status == -signal.SIGKILL else self._log.read().decode(errors="replace").splitlines()[-3:]
+        hint = "If this repeats, the machine may be out of memory; --verbose shows the worker's output."
+        return redact("\n".join([f"A worker {how}. {hint}", *lines]))

@@ -1,0 +1,112 @@
+"""Release many models. One that fails does not stop the others."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from contextvars import copy_context
+from functools import partial
+from queue import SimpleQueue
+
+from prefect import flow, task
+from prefect.cache_policies import NO_CACHE
+
+from coldchain.config import loading
+from coldchain.config.schema import Stage
+from coldchain.errors import ColdchainError, ConfigError
+from coldchain.faults import explain
+from coldchain.flows import ui
+from coldchain.flows.release import release
+from coldchain.outcome import Outcome, ReleaseError
+from coldchain.run import Lane, lane
+from coldchain.workers import memory
+from coldchain.workers.admission import Admission, needed_for
+from coldchain.workers.crew import Crew
+
+
+class BatchError(ColdchainError):
+    def __init__(self, outcomes: list[Outcome]) -> None:
+        super().__init__(outcomes)
+        self.outcomes = outcomes
+
+    def __str__(self) -> str:
+        failed = [outcome.name for outcome in self.outcomes if outcome.status == "failed"]
+        return f"{len(failed)} of {len(self.outcomes)} models failed: {', '.join(failed)}."
+
+
+@flow(name="batch", persist_result=False)
+def batch(
+    configs: list[str],
+    overrides: list[str] | None = None,
+    rerun_from: Stage | None = None,
+    publish: bool = True,
+    dask_address: str | None = None,
+) -> list[Outcome]:
+    """Release every model, as many at once as cores and memory allow.
+
+    Args:
+        configs: YAML files, folders of them, or globs.
+        overrides: Changes to every config for this run alone, each as KEY.PATH=VALUE.
+        rerun_from: Redo this stage and the later ones, even if they are cached.
+        publish: Turn off to convert and validate only.
+        dask_address: A Dask scheduler whose workers each take a model at a time. Leave empty to run here.
+    """
+    files = [str(file) for file in loading.find(configs)]
+    if dask_address:
+        outcomes = _on_dask(dask_address, files, overrides=overrides, rerun_from=rerun_from, publish=publish)
+    else:
+        outcomes = _here(files, partial(attempt, overrides=overrides, rerun_from=rerun_from, publish=publish))
+    ui.attach_results(outcomes)
+    if any(outcome.status == "failed" for outcome in outcomes):
+        raise BatchError(outcomes)
+    return outcomes
+
+
+def attempt(config: str, overrides: list[str] | None, rerun_from: Stage | None, publish: bool) -> Outcome:
+    """One model's outcome, however it ends."""
+    try:
+        return ui.orchestrated(release)(config, overrides, None, rerun_from, publish)
+    except ReleaseError as error:
+        return error.outcome
+    except Exception as error:
+        return _failed(config, error)
+
+
+def _here(files: list[str], release_one: Callable[[str], Outcome]) -> list[Outcome]:
+    width = max(1, min(len(files), os.cpu_count() or 1, memory.available() // needed_for(0)))
+    admission, free = Admission(memory.available()), SimpleQueue[Lane]()
+
+    def in_a_lane(file: str) -> Outcome:
+        lane.set(taken := free.get())
+        try:
+            return release_one(file)
+        finally:
+            free.put(taken)
+
+    with ExitStack() as exits:
+        threads = ThreadPoolExecutor(width)
+        exits.callback(threads.shutdown, wait=False, cancel_futures=True)
+        for _ in range(width):
+            free.put(Lane(exits.enter_context(Crew(keep_warm=len(files) > width)), admission))
+        futures = [threads.submit(copy_context().run, in_a_lane, file) for file in files]
+        return [future.result() for future in futures]
+
+
+def _on_dask(address: str, files: list[str], **parameters: object) -> list[Outcome]:
+    try:
+        from prefect_dask import DaskTaskRunner
+    except ImportError:
+        raise ConfigError("Running on Dask needs the extra: pip install 'coldchain[dask]'") from None
+
+    on_worker = task(attempt, name="model", cache_policy=NO_CACHE, persist_result=False)
+    with DaskTaskRunner(address=address) as runner:
+        futures = [runner.submit(on_worker, {"config": file, **parameters}) for file in files]
+        results = [future.result(raise_on_failure=False) for future in futures]
+    return [
+        result if isinstance(result, Outcome) else _failed(file, result)
+        for file, result in zip(files, results, strict=True)
+    ]
+
+
+def _failed(config: str, error: BaseException) -> Outcome:
+    return Outcome(name=loading.name_of(config), status="failed", error=str(explain(error)))

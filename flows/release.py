@@ -1,0 +1,99 @@
+"""Release one model."""
+
+from pathlib import Path
+
+from prefect import flow
+from prefect.runtime import flow_run
+
+from coldchain import concluding
+from coldchain.config import loading
+from coldchain.config.schema import Config, Stage
+from coldchain.errors import ConfigError
+from coldchain.faults import explain
+from coldchain.flows import ui
+from coldchain.outcome import Outcome, ReleaseError
+from coldchain.results import Candidate, Published, Validated
+from coldchain.run import Run, graph_worker
+from coldchain.targets.registry import FORMATS
+from coldchain.tasks.convert import convert
+from coldchain.tasks.fetch import fetch
+from coldchain.tasks.freeze import freeze
+from coldchain.tasks.optimize import optimize
+from coldchain.tasks.publish import publish as publish_stage
+from coldchain.tasks.quantize import quantize
+from coldchain.tasks.validate import run_source, validate
+from coldchain.validation.trials import Proving
+
+
+def build(run: Run) -> Candidate:
+    """Every stage before publishing."""
+    targets = run.config.targets
+
+    snapshot = fetch(run)
+    run.make_room(snapshot.size)
+    traced, converted = convert(run, snapshot)
+    answers = run.beside(lambda: run_source.of("source")(run, snapshot, traced))
+    frozen = freeze(run, converted)
+    formats = dict.fromkeys(target.format for target in targets.values())
+    optimized = {format: optimize.of(format)(run, frozen, format) for format in formats}
+    if not any(FORMATS[target.format].writes_with_tensorflow(target) for target in targets.values()):
+        run.crew.rest(graph_worker(run.config))
+    reference = answers.result()
+
+    def finish(name: str) -> Validated:
+        model, proving = optimized[targets[name].format], Proving(run.crew, targets[name], traced, reference)
+        artifact = quantize.of(name)(run, model, proving)
+        return validate.of(name)(run, name, model, artifact, proving)
+
+    validated = run.for_each(targets, finish)
+    return Candidate(name=run.config.name, traced=traced, reference=reference, targets=validated)
+
+
+def release_config(config: Config, targets: list[str] | None, rerun_from: Stage | None, publish: bool) -> Outcome:
+    config = _narrowed(config, targets or [], publish)
+    candidate: Candidate | None = None
+    published: Published | None = None
+    error = None
+    with Run(config, rerun_from, targets or ()) as run:
+        try:
+            candidate = build(run)
+            concluding.require_passed(candidate)
+            published = publish_stage(run, candidate) if publish else None
+        except Exception as failure:
+            error = explain(failure)
+    return ui.conclude(concluding.outcome(config, run.stages, candidate, published, error))
+
+
+@flow(name="release", flow_run_name=lambda: f"release {Path(flow_run.parameters['config']).stem}", persist_result=False)
+def release(
+    config: str,
+    overrides: list[str] | None = None,
+    targets: list[str] | None = None,
+    rerun_from: Stage | None = None,
+    publish: bool = True,
+) -> Outcome:
+    """Convert, check and publish one model.
+
+    Args:
+        config: The model's YAML file. It is read afresh on every run.
+        overrides: Changes for this run alone, each as KEY.PATH=VALUE, such as targets.web.quantize=uint8.
+        targets: The targets to redo with "rerun from", or to check when not publishing. A release always has all.
+        rerun_from: Redo this stage and the later ones, even if they are cached.
+        publish: Turn off to convert and validate only.
+    """
+    try:
+        return release_config(loading.load(config, overrides or ()), targets, rerun_from, publish)
+    except ConfigError as error:
+        name = loading.name_of(config, overrides or ())
+        outcome = Outcome(name=name, status="failed", error=str(error), bad_config=True)
+    raise ReleaseError(outcome)
+
+
+def _narrowed(config: Config, targets: list[str], publish: bool) -> Config:
+    if unknown := [name for name in targets if name not in config.targets]:
+        raise ConfigError(f"There is no target `{unknown[0]}`. Choose from {', '.join(config.targets)}.")
+    if publish and config.publish is None:
+        raise ConfigError(f"{config.name} has nowhere to go. Add `publish: {{to: FOLDER}}`, or run with --no-publish.")
+    if publish or not targets:
+        return config
+    return config.model_copy(update={"targets": {name: config.targets[name] for name in targets}})

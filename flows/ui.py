@@ -1,0 +1,64 @@
+"""What a run leaves in the Prefect UI, and whether there is a Prefect server to leave it on."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from httpx import HTTPError
+from prefect import Flow
+from prefect.artifacts import create_link_artifact, create_table_artifact
+from prefect.context import FlowRunContext, TaskRunContext
+from prefect.settings import get_current_settings
+
+from coldchain.outcome import Outcome, ReleaseError
+from coldchain.units import size_text
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def orchestrated(flow: Flow[P, T]) -> Callable[P, T]:
+    """The flow, or its plain function where no server is set: a temporary one takes 13 s, and nobody would see it."""
+    has_server = get_current_settings().api.url or FlowRunContext.get() or TaskRunContext.get()
+    return flow if has_server else flow.fn
+
+
+def conclude(outcome: Outcome) -> Outcome:
+    """Attach the results to the flow run, and fail it if the model failed."""
+    attach_results([outcome])
+    if outcome.status == "failed":
+        raise ReleaseError(outcome)
+    return outcome
+
+
+def attach_results(outcomes: Sequence[Outcome]) -> None:
+    if not FlowRunContext.get():
+        return
+    with suppress(HTTPError):  # the release stands, whatever becomes of its table
+        create_table_artifact([row for outcome in outcomes for row in _rows(outcome)], description="Results")
+        for outcome in outcomes:
+            if outcome.report:
+                create_link_artifact(_link(outcome.report), outcome.report, description=f"Report for {outcome.name}")
+
+
+def _rows(outcome: Outcome) -> list[dict[str, Any]]:
+    model = {"model": outcome.name, "status": outcome.status}
+    rows = [
+        {
+            **model,
+            "target": target.name,
+            "format": f"{target.format} {target.quantize}",
+            "size": size_text(target.size),
+            "error": "" if target.error is None else f"{target.error:.2g}",
+            "result": target.url or ("passed" if target.passed else "stopped"),
+        }
+        for target in outcome.targets
+    ]
+    return rows or [{**model, "target": "", "format": "", "size": "", "error": "", "result": outcome.error}]
+
+
+def _link(location: str) -> str:
+    if location.startswith("gs://"):
+        return location.replace("gs://", "https://storage.cloud.google.com/", 1)
+    return location if "://" in location else Path(location).as_uri()

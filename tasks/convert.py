@@ -1,0 +1,16 @@
+from coldchain import stages
+from coldchain.results import Snapshot, StoredModel, Traced
+from coldchain.targets.registry import FORMATS
+from coldchain.tasks.stage import Step, stage
+
+
+@stage("convert", retries=2, retry_delay=1, timeout=1800)
+def convert(step: Step, snapshot: Snapshot) -> tuple[Traced, StoredModel]:
+    """Turn the model into plain TensorFlow ops. It is traced every time, so no edit to it can be missed."""
+    config, frontend = step.config, step.run.frontend
+    traced = step.crew.call(frontend.worker, frontend.trace, config, snapshot)
+    for target in config.targets.values():
+        FORMATS[target.format].check(target, traced)
+    return traced, step.cached(
+        traced.digest, StoredModel, lambda: step.crew.call(frontend.worker, stages.convert, config, snapshot, traced)
+    )

@@ -1,0 +1,16 @@
+from coldchain.results import Snapshot
+from coldchain.sources import fetching
+from coldchain.tasks.stage import Step, stage
+
+
+@stage("fetch", retries=5, retry_delay=2, timeout=3600)
+def fetch(step: Step) -> Snapshot:
+    """Bring the source to this machine, unless it is here and has not changed."""
+    source = step.config.source
+    if source.url is None:
+        return step.cached(None, Snapshot, Snapshot)
+    url = source.url
+    fingerprint = step.crew.call("plain", fetching.fingerprint, url, source.step)
+    return step.cached(
+        (url, fingerprint), Snapshot, lambda: step.crew.call("plain", fetching.fetch, url, fingerprint, source.step)
+    )

@@ -1,0 +1,152 @@
+"""What makes a function a stage: a Prefect task with the config's retry policy, a timeout and a cache."""
+
+import time
+from collections.abc import Callable
+from contextvars import copy_context
+from functools import partial
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from prefect import Task
+from prefect.cache_policies import NO_CACHE
+from prefect.context import FlowRunContext
+from prefect.states import Completed, State
+from prefect.utilities.math import clamped_poisson_interval
+
+from coldchain import progress, versions
+from coldchain.config.schema import RetryPolicy, Stage
+from coldchain.errors import TransientError
+from coldchain.faults import explain
+from coldchain.outcome import StageRun
+from coldchain.records import Record
+from coldchain.run import Run, watcher
+from coldchain.store import cache
+from coldchain.workers.crew import deadline
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R", bound=Record)
+
+JITTER = 0.3
+LONGEST_DELAY = 600
+
+
+class Step:
+    """One stage of one run, for one format or target where the stage has several."""
+
+    def __init__(self, run: Run, stage: Stage, part: str | None) -> None:
+        self.run, self.config, self.crew = run, run.config, run.crew
+        self.stage, self.part = stage, part
+        self.title = f"{run.config.name}: {stage} {part or ''}".rstrip()
+        self.redone = run.redoes(stage, part)
+        self.was_cached = False
+        self.attempts = 0
+
+    def cached(
+        self, key: object, kind: type[R], compute: Callable[[], R], keep_if: Callable[[R], bool] = lambda _: True
+    ) -> R:
+        """Prefect's own cache cannot tell that a result's blobs are gone, so the store keeps the results."""
+        key = (self.stage, versions.fingerprint(), key)
+        result = None if self.redone else cache.lookup(key, kind)
+        self.was_cached = result is not None
+        if result is None and keep_if(result := compute()):
+            cache.save(key, result)
+        return result
+
+
+class StageTask(Generic[P, T]):
+    def __init__(self, stage: Stage, policy: RetryPolicy, body: Callable[Concatenate[Step, P], T], listed: bool):
+        self.stage, self.policy, self.body, self.listed = stage, policy, body, listed
+
+    def __call__(self, run: Run, *arguments: P.args, **_: P.kwargs) -> T:
+        return self.of(None)(run, *arguments, **_)
+
+    def of(self, part: str | None) -> Callable[Concatenate[Run, P], T]:
+        return partial(self._run, part)
+
+    def _run(self, part: str | None, run: Run, /, *arguments: Any) -> T:
+        step, started, ended = Step(run, self.stage, part), time.time(), None
+        chosen = run.config.stages.get(self.stage, RetryPolicy()).model_dump(exclude_none=True)
+        policy = self.policy.model_copy(update=chosen)
+        delays = [min((policy.retry_delay or 0) * 2**retry, LONGEST_DELAY) for retry in range(policy.retries or 0)]
+
+        def attempt(*inputs: Any) -> T:
+            return copy_context().run(self._attempt, step, policy, inputs)
+
+        try:
+            if FlowRunContext.get():
+                result = self._as_task(step, attempt, delays, arguments)
+            else:
+                result = _with_retries(partial(attempt, *arguments), delays)
+            seconds = round(time.time() - started, 3)
+            ended = StageRun(
+                stage=self.stage,
+                part=part,
+                cached=step.was_cached,
+                started=started,
+                seconds=seconds,
+                attempts=step.attempts,
+            )
+        finally:
+            if self.listed and (watching := watcher.get()):
+                watching.ended(step.title, ended)
+        if self.listed:
+            run.stages.append(ended)
+        return result
+
+    def _attempt(self, step: Step, policy: RetryPolicy, inputs: tuple[Any, ...]) -> T:
+        step.attempts += 1
+        deadline.set(time.monotonic() + (policy.timeout or float("inf")))
+        watching = watcher.get() if self.listed else None
+        progress.listener.set(partial(watching.working, step.title) if watching else None)
+        progress.say("")
+        try:
+            return self.body(step, *inputs)  # type: ignore[call-arg]
+        except Exception as error:
+            failure = explain(error)
+        if isinstance(failure, TransientError):
+            if watching and step.attempts <= (policy.retries or 0):
+                watching.retrying(step.title, str(failure))
+            tries = f"{step.attempts} attempts" if step.attempts > 1 else "1 attempt"
+            failure = TransientError(
+                f"{self.stage} failed after {tries}. {str(failure).replace('<stage>', self.stage)}"
+            )
+        raise failure
+
+    def _as_task(self, step: Step, attempt: Callable[..., T], delays: list[float], arguments: tuple[Any, ...]) -> T:
+        results: list[T] = []
+
+        def run_stage(inputs: tuple[Any, ...]) -> State[T]:
+            results.append(attempt(*inputs))
+            return Completed(name="Cached" if step.was_cached else "Completed", data=results[0])
+
+        Task(
+            run_stage,
+            name=self.body.__name__,
+            description=self.body.__doc__,
+            task_run_name=step.title.replace("{", "{{").replace("}", "}}"),
+            retries=len(delays),
+            retry_delay_seconds=delays or None,
+            retry_jitter_factor=JITTER,
+            retry_condition_fn=lambda _task, _run, state: isinstance(state.data, TransientError),
+            cache_policy=NO_CACHE,
+            persist_result=False,
+        )(arguments)
+        return results[0]
+
+
+def stage(
+    name: Stage, retries: int, retry_delay: float, timeout: float, listed: bool = True
+) -> Callable[[Callable[Concatenate[Step, P], T]], StageTask[P, T]]:
+    """The numbers are the defaults, which `stages:` in the config overrides."""
+    policy = RetryPolicy(retries=retries, retry_delay=retry_delay, timeout=timeout)
+    return lambda body: StageTask(name, policy, body, listed)
+
+
+def _with_retries(attempt: Callable[[], T], delays: list[float]) -> T:
+    """What Prefect's engine does, for a run with no server."""
+    for delay in delays:
+        try:
+            return attempt()
+        except TransientError:
+            time.sleep(delay and clamped_poisson_interval(delay, JITTER))
+    return attempt()

@@ -1,0 +1,30 @@
+from coldchain.results import Artifact, Optimized, Reference, Snapshot, Traced, Validated
+from coldchain.run import graph_worker
+from coldchain.tasks.stage import Step, stage
+from coldchain.validation import validating
+from coldchain.validation.trials import Proving
+
+
+@stage("validate", retries=2, retry_delay=1, timeout=7200, listed=False)
+def run_source(step: Step, snapshot: Snapshot, traced: Traced) -> Reference:
+    """Get the source model's own answers, once for all targets."""
+    frontend = step.run.frontend
+    reference = step.cached(
+        (traced.digest, [(example.entry, example.inputs) for example in traced.examples]),
+        Reference,
+        lambda: step.crew.call(frontend.worker, frontend.reference, step.config, snapshot, traced),
+    )
+    if frontend.worker != graph_worker(step.config):
+        step.crew.rest(frontend.worker)
+    return reference
+
+
+@stage("validate", retries=2, retry_delay=1, timeout=7200)
+def validate(step: Step, name: str, optimized: Optimized, artifact: Artifact, proving: Proving) -> Validated:
+    """Run the very bytes that will be published in their real runtime. A stopped target is judged afresh next time."""
+    return step.cached(
+        (name, artifact, proving.target.model_dump(), proving.traced, optimized.nodes_before, optimized.nodes_after),
+        Validated,
+        lambda: validating.validate(name, proving, optimized, artifact),
+        keep_if=lambda validated: validated.passed,
+    )
