@@ -1,0 +1,52 @@
+"""TensorFlow has every op. What is left is to help its fusions, and to keep its optimizer from changing answers.
+
+Grappler runs again in whichever process loads the model, and a SavedModel cannot turn it off.
+"""
+
+from coldchain.graph import constants, ops, rewriting
+from coldchain.graph.ir import Model, Node, Value
+from coldchain.graph.rewriting import rewrite
+
+ORDERINGS = ("Less", "LessEqual", "Greater", "GreaterEqual")
+PARTIAL = ("Sqrt", "Rsqrt", "Log", "Log1p", "Acos", "Acosh", "Asin", "Atanh")  # NaN outside their domain
+
+
+def legalize(model: Model) -> None:
+    rewriting.apply(model, [use_bias_add, shield_arg_extremum, shield_extremum, shield_negated_ordering])
+
+
+@rewrite("AddV2")
+def use_bias_add(node: Node) -> Value | None:
+    """conv(x) + b = BiasAdd(conv(x), b), which TensorFlow fuses with the convolution and the activation."""
+    x, bias = node.inputs
+    if x.op not in ("Conv2D", "DepthwiseConv2dNative", "MatMul") or x.dtype != "float32":
+        return None
+    grouped = x.op == "Conv2D" and x.node.inputs[0].shape[-1] != x.node.inputs[1].shape[2]  # no fused kernel
+    if grouped or not constants.is_constant(bias) or bias.shape != x.shape[-1:]:
+        return None
+    return ops.emit("BiasAdd", [x, bias], x.dtype, x.shape)
+
+
+@rewrite("ArgMax", "ArgMin")
+def shield_arg_extremum(node: Node) -> Value | None:
+    """argmax(f(x)) is not argmax(x) where a monotonic f, such as ReLU or tanh, makes values tie."""
+    return None if node.inputs[0].op in ("PlaceholderWithDefault", "Placeholder") else _shielded(node)
+
+
+@rewrite("Max", "Min", "MaxPool", "MaxPool3D")
+def shield_extremum(node: Node) -> Value | None:
+    """max(sqrt(x)) is not sqrt(max(x)) where some x is negative."""
+    return _shielded(node) if node.inputs[0].op in PARTIAL else None
+
+
+@rewrite("LogicalNot")
+def shield_negated_ordering(node: Node) -> Value | None:
+    """not (a < b) is not a >= b where either is NaN."""
+    return _shielded(node) if node.inputs[0].op in ORDERINGS else None
+
+
+def _shielded(node: Node) -> Value:
+    """The node behind an op that copies nothing and that Grappler does not look through."""
+    first, *others = node.inputs
+    shield = ops.emit("PlaceholderWithDefault", [first], first.dtype, first.inferred_shape)
+    return ops.emit(node.op, [shield, *others], node.output.dtype, node.output.inferred_shape, **node.attrs)

@@ -1,0 +1,168 @@
+import numpy as np
+import pytest
+import support
+
+from coldchain.errors import GateError
+from coldchain.graph import ops
+from coldchain.graph.ir import Graph, Model, Node
+
+FORMAT = support.format_of("tensorflow")
+RNG = np.random.default_rng(0)
+TABLE = (RNG.normal(size=(600, 64)) * RNG.lognormal(size=(600, 1))).astype("float32")
+KERNEL = (RNG.normal(size=(64, 300)) * RNG.lognormal(size=300)).astype("float32")
+SQUARE = (RNG.normal(size=(160, 160)) / 13).astype("float32")
+IDS = np.array([[3, 599, 0], [7, 7, 20]], "int32")
+
+
+def model_of(inputs, outputs):
+    return Model({"serving_default": Graph(inputs, outputs)})
+
+
+def embed_and_project():
+    ids = ops.placeholder("int32", (None, 3), "ids")
+    rows = ops.reshape(ops.gather(ops.const(TABLE, name="table"), ids), [-1, 64])
+    return Graph({"ids": ids}, {"output": ops.matmul(rows, ops.const(KERNEL, name="kernel"))})
+
+
+def three_steps():
+    """x -> tanh(x @ SQUARE), in a loop that holds its weight."""
+
+    def arguments():
+        return {"i": ops.placeholder("int32", ()), "x": ops.placeholder("float32", (2, 160))}
+
+    asked, given = arguments(), arguments()
+    step = ops.elementwise("Tanh", ops.matmul(given["x"], ops.const(SQUARE, name="square")))
+    functions = {
+        "cond": Graph(asked, {"go": ops.elementwise("Less", asked["i"], 3)}),
+        "body": Graph(given, {"i": ops.add(given["i"], 1), "x": step}),
+    }
+    x = ops.placeholder("float32", (2, 160), "x")
+    loop = Node("StatelessWhile", [ops.const(0, "int32"), x], [("int32", ()), ("float32", (2, 160))], functions)
+    return model_of({"x": x}, {"output": loop.outputs[1]})
+
+
+def error(got, want):
+    return np.linalg.norm(got - want) / np.linalg.norm(want)
+
+
+def files_of(folder):
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def call(folder, inputs, entry="serving_default"):
+    runtime = support.started("tensorflow")
+    runtime.load(folder)
+    return runtime.call(entry, inputs).outputs
+
+
+@pytest.fixture(params=["constants", "variables"])
+def storage(request, monkeypatch):
+    support.started("tensorflow")
+    if request.param == "variables":
+        monkeypatch.setattr("coldchain.targets.saved_model.writing.INLINE_LIMIT", 0)
+        monkeypatch.setattr("coldchain.targets.saved_model.variables.SHARD_BYTES", 1)
+        monkeypatch.setattr("coldchain.graph.ops.LARGE_BYTES", 16 * 1024)
+    return request.param
+
+
+@pytest.mark.parametrize(("mode", "width", "budget"), [("none", 4, 1e-6), ("float16", 2, 1e-3), ("int8", 1, 2e-2)])
+def test_entry_points_share_weights_in_the_same_bytes_every_time(tmp_path, storage, mode, width, budget):
+    model = Model({"serving_default": embed_and_project(), "again": embed_and_project()})
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        support.write_model(model, "tensorflow", tmp_path / name, mode)
+    files = files_of(tmp_path / "a")
+    assert files == files_of(tmp_path / "b")
+    assert ("variables/variables.index" in files) == (storage == "variables")
+    assert sum(map(len, files.values())) < (TABLE.size + KERNEL.size) * width + 10_000
+    assert all(verdict.passed for verdict in FORMAT.examine(tmp_path / "a", None))
+    for entry in model.entries:
+        assert error(call(tmp_path / "a", {"ids": IDS}, entry)["output"], TABLE[IDS].reshape(-1, 64) @ KERNEL) < budget
+
+
+@pytest.mark.parametrize(("mode", "budget"), [("none", 1e-5), ("int8", 3e-2)])
+def test_a_loop_is_handed_its_weights(storage, mode, budget):
+    want = x = RNG.normal(size=(2, 160)).astype("float32")
+    for _ in range(3):
+        want = np.tanh(want @ SQUARE)
+    assert error(support.run_model(three_steps(), {"x": x}, "tensorflow", mode)["output"], want) < budget
+
+
+def test_an_embedding_is_gathered_before_it_is_widened(tmp_path):
+    layers = support.write_model(
+        Model({"serving_default": embed_and_project()}), "tensorflow", tmp_path, "int8", keep=("kernel",)
+    )
+    from coldchain.targets.saved_model.reading import serving_graph
+
+    nodes = {node.name: node for node in serving_graph(tmp_path).graph_def.node}
+    assert [nodes[node.input[0].split(":")[0]].op for node in nodes.values() if node.op == "Cast"] == ["GatherV2"]
+    assert sorted(layer.name for layer in layers) == ["kernel", "table"]
+    assert FORMAT.describe(tmp_path).weight_bytes["int8"] == TABLE.size
+
+
+@pytest.mark.parametrize("mode", ["float16", "int8"])
+@pytest.mark.parametrize("sentinel", [-np.inf, -1e9])
+def test_masks_and_integers_are_exact(mode, sentinel):
+    mask = np.triu(np.full((64, 64), sentinel, "float32"), 1)
+    counts = RNG.integers(2**30, size=(64, 64), dtype="int32")
+    x, n = ops.placeholder("float32", (64,)), ops.placeholder("int32", ())
+    model = model_of({"x": x, "n": n}, {"masked": ops.add(x, mask), "counted": ops.add(n, counts)})
+    got = support.run_model(model, {"x": np.ones(64, "float32"), "n": np.array(1, "int32")}, "tensorflow", mode)
+    np.testing.assert_array_equal(got["masked"], mask + 1)
+    np.testing.assert_array_equal(got["counted"], counts + 1)
+
+
+def test_a_bfloat16_weight_keeps_its_size(tmp_path):
+    x, narrow = ops.placeholder("float32", (1, 600)), TABLE.astype("bfloat16")
+    support.write_model(
+        model_of({"x": x}, {"y": ops.matmul(x, ops.cast(ops.const(narrow), "float32"))}), "tensorflow", tmp_path
+    )
+    assert FORMAT.describe(tmp_path).weight_bytes["bfloat16"] == narrow.nbytes
+    np.testing.assert_array_equal(
+        call(tmp_path, {"x": np.eye(1, 600, dtype="float32")})["y"], narrow[:1].astype("float32")
+    )
+
+
+def test_inputs_may_be_unused_or_returned_and_outputs_constant():
+    inputs = {name: ops.placeholder("float32", (2,), name) for name in ("x", "X", "class", "a.b")}
+    outputs = {"x": inputs["X"], "same": inputs["X"], "other": inputs["a.b"], "fixed": ops.const([1, 2], "int32")}
+    arrays = {name: np.full(2, index, "float32") for index, name in enumerate(inputs)}
+    got = support.run_model(model_of(inputs, outputs), arrays, "tensorflow")
+    assert {name: out.tolist() for name, out in got.items()} == {
+        "x": [1, 1],
+        "same": [1, 1],
+        "other": [3, 3],
+        "fixed": [1, 2],
+    }
+
+
+def test_grappler_changes_no_answer_when_the_model_is_loaded():
+    x, y = ops.placeholder("float32", (4,)), ops.placeholder("float32", (3,))
+    axis = ops.const(0, "int32")
+    outputs = {
+        "argmin": ops.emit("ArgMin", [ops.elementwise("Relu", x), axis], "int32", ()),
+        "argmax": ops.emit("ArgMax", [ops.elementwise("Tanh", x), axis], "int32", ()),
+        "times_zero": ops.mul(y, 0.0),
+        "not_less": ops.elementwise("LogicalNot", ops.elementwise("Less", y, 2.0)),
+    }
+    inputs = {"x": np.array([-1, -2, 30, 40], "float32"), "y": np.array([np.inf, np.nan, 1], "float32")}
+    got = support.run_model(model_of({"x": x, "y": y}, outputs), inputs, "tensorflow")
+    assert (got["argmin"], got["argmax"], got["not_less"].tolist()) == (0, 2, [True, True, False])
+    np.testing.assert_array_equal(got["times_zero"], [np.nan, np.nan, 0])
+
+
+def test_a_truncated_file_fails_the_gate_and_the_loader(tmp_path, storage):
+    support.write_model(Model({"serving_default": embed_and_project()}), "tensorflow", tmp_path)
+    largest = max((file for file in tmp_path.rglob("*") if file.is_file()), key=lambda file: file.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:50_000])
+    assert [(verdict.gate, verdict.passed) for verdict in FORMAT.examine(tmp_path, None)] == [("files", False)]
+    with pytest.raises(GateError, match="does not load"):
+        call(tmp_path, {"ids": IDS})
+
+
+def test_an_absurd_scale_fails_the_gate(tmp_path):
+    support.write_model(Model({"serving_default": embed_and_project()}), "tensorflow", tmp_path, "int8")
+    file, scale = tmp_path / "saved_model.pb", np.abs(KERNEL[:, 0]).max() / 127
+    file.write_bytes(file.read_bytes().replace(scale.tobytes(), np.float32(1.33e36).tobytes()))
+    [failed] = [verdict for verdict in FORMAT.examine(tmp_path, None) if not verdict.passed]
+    assert "kernel" in failed.detail and "1.33e+36" in failed.detail
