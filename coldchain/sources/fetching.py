@@ -11,7 +11,7 @@ from pathlib import Path
 from coldchain import progress
 from coldchain.errors import ColdchainError, TransientError
 from coldchain.filesystems import is_local, open_url
-from coldchain.records import Files, digest_of
+from coldchain.records import digest_of
 from coldchain.redaction import redact
 from coldchain.results import Snapshot
 from coldchain.sources.checkpoints import layout
@@ -27,7 +27,7 @@ def fingerprint(url: str | None, step: int | None = None) -> str:
     """Changes whenever the source does, and costs a listing. It is new each time if the server cannot tell."""
     if url is None:
         return ""
-    with _explained(url):
+    with explained(url):
         return _version(layout.files_of(_choose(url, step))) or UNVERSIONED + uuid.uuid4().hex
 
 
@@ -35,16 +35,14 @@ def fetch(url: str | None, fingerprint: str, step: int | None = None) -> Snapsho
     """The source as it was when it had this fingerprint. Of a folder of steps, only one step is taken."""
     if url is None:
         return Snapshot()
-    with _explained(url):
+    with explained(url):
         chosen = _choose(url, step)
         listed = layout.files_of(chosen)
         if is_local(chosen.filesystem):
             size = sum(entry.size or 0 for entry in listed.values())
             snapshot = Snapshot(fingerprint=fingerprint, path=chosen.path, size=size)
         else:
-            files = _download(listed)
-            size = sum(blob.size for blob in files.values())
-            snapshot = Snapshot(fingerprint=digest_of(files), files=files, size=size)
+            snapshot = download(listed)
             open_url(url)  # forgets the listing
             listed = layout.files_of(look_up(chosen.filesystem, chosen.path))
     if not fingerprint.startswith(UNVERSIONED) and _version(listed) != fingerprint:
@@ -87,12 +85,12 @@ def _version(files: dict[str, Entry]) -> str | None:
     return digest_of({name: (entry.path, entry.size, entry.version) for name, entry in files.items()})
 
 
-def _download(files: dict[str, Entry]) -> Files:
+def download(files: dict[str, Entry]) -> Snapshot:
     from fsspec.callbacks import Callback
 
     meter = _Meter(sum(entry.size or 0 for entry in files.values()))
 
-    def download(name: str, entry: Entry) -> None:
+    def get(name: str, entry: Entry) -> None:
         if ".." in Path(name).parts:
             raise ColdchainError(f"The file name {name!r} would leave its folder. Rename the file.")
         file = folder / name
@@ -104,8 +102,9 @@ def _download(files: dict[str, Entry]) -> Files:
 
     context = copy_context()  # progress is heard in fsspec's threads too
     with scratch() as folder, ThreadPoolExecutor(PARALLEL_DOWNLOADS) as pool:
-        list(pool.map(download, files, files.values()))
-        return blobs.take_folder(folder)
+        list(pool.map(get, files, files.values()))
+        stored = blobs.take_folder(folder)
+    return Snapshot(fingerprint=digest_of(stored), files=stored, size=sum(blob.size for blob in stored.values()))
 
 
 class _Meter:
@@ -131,7 +130,7 @@ def _changed(url: str) -> TransientError:
 
 
 @contextmanager
-def _explained(url: str) -> Iterator[None]:
+def explained(url: str) -> Iterator[None]:
     """Each filesystem has errors of its own. Sort them into those that may pass and those that will not."""
     try:
         yield

@@ -1,0 +1,122 @@
+"""Choose the calls that a release is validated on. Only one example is in memory at a time."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from coldchain import progress
+from coldchain.config.schema import Config, EntryPoint
+from coldchain.errors import ColdchainError
+from coldchain.graph.ir import DEFAULT_ENTRY
+from coldchain.results import Example, Signature, TensorSpec
+from coldchain.sources import sizes
+from coldchain.sources.examples import making, reading, splitting
+from coldchain.store.arrays import Arrays, put_arrays, read_arrays
+
+RANDOM_EXAMPLES = 2
+HOLD_OUT_FROM, HOLD_OUT_FROM_PIECES = 8, 4
+SIZES_SEEN = 32
+
+
+def collect(config: Config, signatures: dict[str, Signature]) -> list[Example]:
+    """Every entry point's examples, in order. Each dynamic dimension runs at two sizes or more."""
+    main = DEFAULT_ENTRY if DEFAULT_ENTRY in signatures else next(iter(signatures))
+    examples = []
+    for name, signature in signatures.items():
+        entry, calls = _entry(config, name), _Calls(name, signature, config.constraints)
+        try:
+            calls.add_given(entry)
+        except reading.ExampleError:
+            if name == main or (name in config.entry_points and config.entry_points[name].examples):
+                raise
+            calls = _Calls(name, signature, config.constraints)  # the top-level examples are for other inputs
+        examples += calls.completed()
+    return examples
+
+
+def sizes_given(config: Config, name: str, inputs: dict[str, TensorSpec]) -> list[sizes.Sizes]:
+    """The dynamic dimensions of an entry point's first examples, if it has any that fit."""
+    try:
+        return [splitting.sizes_in(given, inputs) for given in islice(reading.given(_entry(config, name), inputs), SIZES_SEEN)]
+    except reading.ExampleError:
+        return []
+
+
+def _entry(config: Config, name: str) -> EntryPoint:
+    """An entry point without examples of its own tries the top-level ones."""
+    entry = config.entries.get(name) or EntryPoint.model_construct(inputs=config.inputs, labels=config.labels)
+    return entry if entry.examples else entry.model_copy(update={"examples": config.examples})
+
+
+class _Calls:
+    """The examples of one entry point."""
+
+    def __init__(self, entry: str, signature: Signature, constraints: Sequence[str]) -> None:
+        self.entry, self.inputs, self.constraints = entry, signature.inputs, constraints
+        self.batch = splitting.batch_dimension(signature)
+        self.examples: list[Example] = []
+        self.sizes: list[sizes.Sizes] = []
+        self.extremes: dict[tuple[str, int], tuple[float, int]] = {}  # by input and sign: the value, and its example
+
+    def add_given(self, entry: EntryPoint) -> None:
+        for given in reading.given(entry, self.inputs):
+            for arrays, labels in splitting.split(given, self.inputs, self.batch, self.constraints):
+                self._note_extremes(arrays)
+                self._add(arrays, "given", labels=None if labels is None else put_arrays({"labels": labels}))
+        if entry.examples and not self.examples:
+            raise ColdchainError(f"The examples of {self.entry} are empty. Give at least one.")
+
+    def completed(self) -> list[Example]:
+        for index in self._held_out():
+            self.examples[index] = self.examples[index].model_copy(update={"held_out": True})
+        if not self.examples:
+            typical = sizes.typical(list(self.inputs.values()), self.constraints)
+            for seed in range(RANDOM_EXAMPLES if self.inputs else 1):
+                self._add(making.random(self.entry, self.inputs, typical, seed), "random")
+        first = self.examples[0].inputs
+        # Outputs can only show that the model listens to its input if they come from inputs of one size.
+        distinct = {(example.inputs, str(found)) for example, found in zip(self.examples, self.sizes, strict=True)}
+        needs_probe = self.inputs and len(distinct) == len({found for _, found in distinct})
+        if other := self._other_sizes():
+            self._add(making.resized(read_arrays(first), self.inputs, other), "cropped")
+        if needs_probe:
+            self._add(making.probe(read_arrays(first)), "probe")
+        return self.examples
+
+    def _add(self, arrays: Arrays, origin: str, **fields: object) -> None:
+        fields |= {"entry": self.entry, "inputs": put_arrays(arrays), "origin": origin}
+        self.examples.append(Example.model_validate(fields))
+        self.sizes.append(splitting.sizes_in(reading.Given(origin, dict(arrays)), self.inputs))
+
+    def _other_sizes(self) -> sizes.Sizes | None:
+        first = other = self.sizes[0]
+        for name, size in first.items():
+            if other[name] == size and all(found[name] == size for found in self.sizes):
+                if (varied := sizes.varied(other, name, self.constraints)) is None:
+                    progress.say(f"the constraints allow {name} no size but {size}")
+                other = varied or other
+        return None if other == first else other
+
+    def _note_extremes(self, arrays: Arrays) -> None:
+        for key, value in _extremes(arrays):
+            if key not in self.extremes or value > self.extremes[key][0]:
+                self.extremes[key] = value, len(self.examples)
+
+    def _held_out(self) -> list[int]:
+        """A quarter, evenly spread. Calibration keeps the extremes, or it would clip them."""
+        count = len(self.examples)
+        are_batches = self.batch and all(found[self.batch] >= splitting.FEWEST_ROWS for found in self.sizes)
+        if count < (HOLD_OUT_FROM_PIECES if are_batches else HOLD_OUT_FROM):
+            return []
+        kept = {index for _, index in self.extremes.values()}
+        free = [index for index in range(count) if index not in kept]
+        wanted = min(count // 4, len(free))
+        return [free[(position + 1) * len(free) // wanted - 1] for position in range(wanted)]
+
+
+def _extremes(arrays: Arrays) -> Iterator[tuple[tuple[str, int], float]]:
+    for name, array in arrays.items():
+        if array.dtype.kind in "fiu" and (finite := array[np.isfinite(array)]).size:
+            yield (name, 1), float(finite.max())
+            yield (name, -1), -float(finite.min())

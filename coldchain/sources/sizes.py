@@ -1,0 +1,104 @@
+"""Constraints on dynamic dimensions, in JAX's notation, evaluated for actual sizes."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import islice, product
+from typing import Any
+
+from coldchain.errors import ConfigError
+from coldchain.results import TensorSpec
+
+Sizes = dict[str, int]
+
+FUNCTIONS: dict[str, Callable[..., int]] = {"mod": operator.mod, "floordiv": operator.floordiv, "min": min, "max": max}
+OPERATORS: dict[type, Callable[..., Any]] = {
+    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: operator.pow},
+    **{ast.Mod: operator.mod, ast.FloorDiv: operator.floordiv, ast.USub: operator.neg},
+    **{ast.Eq: operator.eq, ast.LtE: operator.le, ast.GtE: operator.ge, ast.Lt: operator.lt, ast.Gt: operator.gt},
+}
+FARTHEST = 4096  # how far from a size to look for another that is allowed
+
+
+def dimensions(specs: Iterable[TensorSpec]) -> list[str]:
+    return list(dict.fromkeys(size for spec in specs for size in spec.shape or () if isinstance(size, str)))
+
+
+def words(text: str) -> set[str]:
+    return set(re.findall(r"\b[^\W\d]\w*", text)) - FUNCTIONS.keys()
+
+
+def about(constraints: Sequence[str], names: Iterable[str]) -> list[str]:
+    """The constraints that speak of these dimensions and no others."""
+    known = set(names)
+    return [constraint for constraint in constraints if words(constraint) <= known]
+
+
+def holds(constraint: str, sizes: Mapping[str, int]) -> bool:
+    try:
+        return bool(_evaluate(_parse(constraint), sizes))
+    except (SyntaxError, KeyError, TypeError, ZeroDivisionError):
+        raise ConfigError(
+            f"The constraint {constraint!r} cannot be read. Write it like `length <= 512` or `mod(height, 8) == 0`."
+        ) from None
+
+
+def broken(constraints: Sequence[str], sizes: Mapping[str, int]) -> list[str]:
+    return [constraint for constraint in about(constraints, sizes) if not holds(constraint, sizes)]
+
+
+def varied(sizes: Sizes, name: str, constraints: Sequence[str]) -> Sizes | None:
+    """Allowed sizes in which this dimension differs: smaller if it can be, and alone if it can be."""
+    tied = {word for constraint in about(constraints, sizes) if name in words(constraint) for word in words(constraint)}
+    others = [size for size in _nearest(sizes[name] * 3 // 4, sizes[name]) if size != sizes[name]]
+    # Two dimensions that end up equal could be mixed up unnoticed.
+    others.sort(key=lambda size: (size > sizes[name], size in sizes.values()))
+    for size in others:
+        if not broken(constraints, sizes | {name: size}):
+            return sizes | {name: size}
+    for partner in sorted(tied - {name}):
+        for size, partner_size in product(others[:32], islice(_nearest(sizes[partner]), 512)):
+            if not broken(constraints, trial := sizes | {name: size, partner: partner_size}):
+                return trial
+    return None
+
+
+def typical(specs: Sequence[TensorSpec], constraints: Sequence[str], inner: int = 32) -> Sizes:
+    """Sizes to use where no example gives any: a small batch, and the allowed size nearest to `inner` elsewhere."""
+    leading = {spec.shape[0] for spec in specs if spec.shape and len(spec.shape) > 1}
+    sizes: Sizes = {}
+    for name in dimensions(specs):
+        allowed = (n for n in _nearest(4 if name in leading else inner) if not broken(constraints, sizes | {name: n}))
+        if (size := next(allowed, None)) is None:
+            raise ConfigError(f"No size of {name} was found that meets `constraints`. Correct them, or give examples.")
+        sizes[name] = size
+    return sizes
+
+
+def _nearest(size: int, turn: int = 0) -> Iterator[int]:
+    """Sizes from 1 up to well past `size` and `turn`, the nearest to `size` first."""
+    return iter(sorted(range(max(1, size - FARTHEST), max(size, turn) + FARTHEST), key=lambda n: abs(n - size)))
+
+
+@cache
+def _parse(constraint: str) -> ast.expr:
+    return ast.parse(constraint.strip().replace("^", "**"), mode="eval").body
+
+
+def _evaluate(node: ast.expr, sizes: Mapping[str, int]) -> Any:
+    match node:
+        case ast.Constant(int(number)):
+            return number
+        case ast.Name(name):
+            return sizes[name]
+        case ast.Call(ast.Name(name), arguments):
+            return FUNCTIONS[name](*(_evaluate(argument, sizes) for argument in arguments))
+        case ast.UnaryOp(sign, operand):
+            return OPERATORS[type(sign)](_evaluate(operand, sizes))
+        case ast.BinOp(left, op, right):
+            return OPERATORS[type(op)](_evaluate(left, sizes), _evaluate(right, sizes))
+        case ast.Compare(left, [relation], [right]):
+            return OPERATORS[type(relation)](_evaluate(left, sizes), _evaluate(right, sizes))
+    raise SyntaxError
