@@ -1,0 +1,1 @@
+"""coldchain beside the official converters. Run `python -m benchmarks --help`."""

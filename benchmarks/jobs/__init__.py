@@ -1,0 +1,1 @@
+"""Each job measures one thing, and yields rows for the report's tables."""

@@ -1,0 +1,42 @@
+"""A model over protobuf's 2 GB limit, and how cost grows with weights, layers and examples."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from benchmarks.bench import Bench, targets
+from benchmarks.jobs.published import size_of
+from benchmarks.measuring import MB
+from benchmarks.report import Row, cost, stage_rows
+
+
+def over_2gb(bench: Bench, target: dict[str, Any], most_mb: int | None = None) -> Iterator[Row]:
+    job = f"encoder_3gb to {', '.join(target)}"
+    ours = bench.ours(bench.write_config(bench.workload("encoder_3gb").config(), target))
+    row = {"table": "Over 2 GB", "Job": job, **cost(ours), "Released MB": size_of(bench.released("encoder_3gb")) / MB}
+    yield row | ({"At most": most_mb, "Met": ours.memory / MB <= most_mb} if most_mb else {})
+    yield from stage_rows(job, ours)
+
+
+def tenfold(bench: Bench, job: str, name: str, examples: int = 8) -> Iterator[Row]:
+    workload = bench.workload(name)
+    both = targets("tfjs", ["uint8"], backends=["wasm"]) | targets("tflite", ["int8"])
+    ours = bench.ours(bench.write_config(workload.config(examples), both))
+    size = workload.checkpoint.stat().st_size / MB
+    yield {"table": "Growth", "Job": job, "Checkpoint MB": size, "Examples": examples, **cost(ours)}
+    yield from stage_rows(job, ours)
+
+
+OVER_2GB = {
+    "tfjs-uint8": partial(over_2gb, target=targets("tfjs", ["uint8"], backends=["cpu"]), most_mb=8000),
+    "tflite-none": partial(over_2gb, target=targets("tflite", ["none"])),
+    "tflite-dynamic": partial(over_2gb, target=targets("tflite", ["dynamic"])),
+    "saved_model": partial(over_2gb, target=targets("saved_model", ["none"])),
+}
+
+GROWTH = {
+    "base": partial(tenfold, job="a small encoder", name="encoder_1x"),
+    "weights": partial(tenfold, job="10 times the weights", name="encoder_wide"),
+    "layers": partial(tenfold, job="10 times the layers", name="encoder_deep"),
+    "examples": partial(tenfold, job="10 times the examples", name="encoder_1x", examples=80),
+}
