@@ -1,0 +1,35 @@
+"""The folder that holds one model's releases, on each kind of storage."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from coldchain.config.schema import Config
+from coldchain.errors import ColdchainError, ConfigError
+from coldchain.faults import explain
+from coldchain.filesystems import is_local, open_url
+from coldchain.redaction import redact
+from coldchain.releases.destinations.base import Destination
+from coldchain.releases.destinations.gcs import Bucket
+from coldchain.releases.destinations.local import Folder
+
+
+@contextmanager
+def opened(config: Config) -> Iterator[Destination]:
+    """`<publish.to>/<name>`. Within the block, its failures are explained."""
+    if config.publish is None:
+        raise ConfigError(f"The config of {config.name} has no destination. Add `publish: {{to: PATH_OR_URL}}`.")
+    url = f"{redact(config.publish.to).rstrip('/')}/{config.name}"
+    try:
+        filesystem, path = open_url(config.publish.to)
+        kind = Folder if is_local(filesystem) else Bucket if "gs" in filesystem.protocol else Destination
+        yield kind(filesystem, f"{path.rstrip('/')}/{config.name}", url)
+    except ColdchainError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise ColdchainError(
+                f"The disk is full, so {url} could not be written. The live release is as it was. "
+                "Free some space and run again: the finished stages are cached."
+            ) from None
+        raise explain(error) from error

@@ -1,0 +1,245 @@
+from functools import cache
+
+import numpy as np
+import pytest
+from operations.candidates import candidate_of, config_for, validated
+from operations.fake_bigquery import BigQuery, Model
+from operations.loopback import HANG_UP, google_error
+
+from coldchain.errors import ColdchainError, GateError, TransientError
+from coldchain.graph.startup import import_tensorflow
+from coldchain.releases.operating import promote, rollback
+from coldchain.releases.publishing import publish
+from coldchain.results import Example
+from coldchain.store import blobs
+from coldchain.store.arrays import put_arrays
+from coldchain.store.home import scratch
+from coldchain.warehouse import checking, names
+
+NAMES = {"saved": "my-project.models.saved", "lite": "my-project.models.lite"}
+FORMATS = {"saved": "saved_model", "lite": "tflite"}
+
+
+@pytest.fixture
+def bigquery(gcs, monkeypatch):
+    with BigQuery(gcs, datasets={"my-project.models"}) as fake:
+        monkeypatch.setenv("BIGQUERY_EMULATOR_HOST", fake.url)
+        yield fake
+
+
+def config_with(place, models=NAMES, **options):
+    targets = {name: {"format": FORMATS[name], "bigquery": model} for name, model in models.items()}
+    return config_for(place.to, **options, **targets)
+
+
+def exported(function, inputs, outputs, targets):
+    """A candidate whose files TensorFlow's own tools wrote."""
+    import_tensorflow()
+    import tensorflow as tf
+
+    specs = [tf.TensorSpec([None, *array.shape[1:]], tf.as_dtype(array.dtype), name) for name, array in inputs.items()]
+    files = {}
+    with scratch() as folder:
+        tf.saved_model.save(tf.Module(), str(folder), tf.function(function).get_concrete_function(*specs))
+        if "lite" in targets:
+            files["lite"] = {
+                "model.tflite": blobs.put_bytes(tf.lite.TFLiteConverter.from_saved_model(str(folder)).convert())
+            }
+        files["saved"] = blobs.take_folder(folder)
+    return candidate_of(
+        *(validated(name, FORMATS[name], files[name]) for name in targets),
+        examples=[Example(entry="serving_default", inputs=put_arrays(inputs))],
+        outputs=[put_arrays(outputs)],
+    )
+
+
+@cache
+def scaling(factor):
+    def model(x, count):
+        return {"scaled": x * factor, "next": count + 1}
+
+    inputs = {
+        "x": np.random.default_rng(0).normal(size=(5, 2, 3)).astype("float32"),
+        "count": np.arange(5, dtype="int32"),
+    }
+    return exported(model, inputs, model(**inputs), NAMES)
+
+
+def releases_in(bigquery):
+    """The release that each model came from. A staging model that was left behind would show here."""
+    return {name: model.path.split("/")[-3] for name, model in bigquery.models.items()}
+
+
+def all_at(release):
+    return dict.fromkeys(NAMES.values(), release)
+
+
+def test_both_formats_are_checked_under_a_staging_name_and_then_go_live(bucket, bigquery):
+    release = publish(config_with(bucket), scaling(2)).release
+    assert {name: (model.type, model.path) for name, model in bigquery.models.items()} == {
+        NAMES["saved"]: ("TENSORFLOW", f"{bucket.to}/model/{release}/saved/*"),
+        NAMES["lite"]: ("TENSORFLOW_LITE", f"{bucket.to}/model/{release}/lite/*"),
+    }
+    steps = [(sql.split()[0], "_staging_" in sql) for sql in bigquery.statements]
+    assert steps == [("CREATE", True), ("SELECT", True), ("DROP", True)] * 2 + [("CREATE", False)] * 2
+    bigquery.statements.clear()
+    assert publish(config_with(bucket), scaling(2)).status == "unchanged"
+    assert not bigquery.statements
+
+
+def test_an_unchanged_release_is_imported_when_bigquery_is_added_or_its_model_is_dropped(bucket, bigquery):
+    release = publish(config_with(bucket, dict.fromkeys(NAMES)), scaling(2)).release
+    assert not bigquery.requests
+    publish(config_with(bucket), scaling(2))
+    assert releases_in(bigquery) == all_at(release)
+    assert sum("ML.PREDICT" in sql for sql in bigquery.statements) == 2
+    del bigquery.models[NAMES["lite"]]
+    publish(config_with(bucket), scaling(2))
+    assert releases_in(bigquery) == all_at(release)
+
+
+@pytest.mark.parametrize(
+    ("distort", "words"),
+    [
+        (lambda scaled: {"scaled": scaled * 1.001}, "has an error of 0.001, over max_error 0.0001"),
+        (lambda scaled: {"scaled": scaled * np.nan}, "is nan at"),
+        (lambda scaled: {"scaled": scaled[:, 0]}, "has 15 values where the source model's has 30"),
+        (lambda scaled: {}, "is missing"),
+    ],
+)
+def test_wrong_answers_from_the_last_target_change_nothing(bucket, bigquery, distort, words):
+    config = config_with(bucket)
+    live = publish(config, scaling(2)).release
+    bigquery.distort = lambda name, out: {"next": out["next"], **distort(out["scaled"])} if ".lite" in name else out
+    with pytest.raises(GateError, match=f"'scaled' of lite {words}"):
+        publish(config, scaling(3))
+    assert (bucket.live, releases_in(bigquery)) == (live, all_at(live))
+    assert promote(config).release == live
+
+
+@pytest.mark.parametrize("first_release", [False, True])
+@pytest.mark.parametrize("failing", ["second model", "latest.json"])
+def test_a_late_failure_puts_back_the_models_already_replaced(bucket, bigquery, gcs, failing, first_release):
+    config = config_with(bucket)
+    before = {} if first_release else all_at(publish(config, scaling(2)).release)
+    if failing == "second model":
+        bigquery.job_fault = lambda sql: f"CREATE OR REPLACE MODEL `{NAMES['lite']}`" in sql and "accessDenied"
+    else:
+        gcs.fault = lambda request: str(request.uploads).endswith(failing) and google_error(403, "forbidden")
+    with pytest.raises(ColdchainError, match=r"accessDenied|Forbidden"):
+        publish(config, scaling(3))
+    assert releases_in(bigquery) == before
+    assert "latest.json" not in bucket.listing() if first_release else all_at(bucket.live) == before
+    bigquery.job_fault = gcs.fault = lambda _: None
+    assert all_at(publish(config, scaling(3)).release) == releases_in(bigquery) == all_at(bucket.live)
+
+
+def test_a_model_that_cannot_be_put_back_is_named(bucket, bigquery):
+    config = config_with(bucket)
+    live = publish(config, scaling(2)).release
+    bigquery.job_fault = lambda sql: (f"`{NAMES['lite']}`" in sql or live in sql) and "backendError"
+    with pytest.raises(TransientError, match=f"{NAMES['saved']} may now differ from the live release"):
+        publish(config, scaling(3))
+    bigquery.job_fault = lambda sql: None
+    assert publish(config, scaling(2)).status == "unchanged"
+    assert releases_in(bigquery) == all_at(live)
+
+
+def test_rollback_hold_and_promote_move_the_models_too(bucket, bigquery):
+    config = config_with(bucket)
+    first, _ = (publish(config, scaling(factor)).release for factor in (2, 3))
+    rollback(config)
+    assert releases_in(bigquery) == all_at(first)
+    bigquery.statements.clear()
+    held = publish(config, scaling(4))
+    assert (held.status, releases_in(bigquery)) == ("held", all_at(first))
+    assert ["_staging_" in sql for sql in bigquery.statements] == [True] * 6
+    promote(config)
+    assert releases_in(bigquery) == all_at(held.release) == all_at(bucket.live)
+
+
+def test_a_run_that_loses_a_race_with_a_rollback_leaves_the_held_models(bucket, bigquery, gcs):
+    config = config_with(bucket)
+    first, _ = (publish(config, scaling(factor)).release for factor in (2, 3))
+
+    def overtake(request):
+        if str(request.uploads).endswith("history.json"):
+            gcs.fault = lambda request: None
+            rollback(config)
+
+    gcs.fault = overtake
+    assert publish(config, scaling(4)).status == "held"
+    assert (bucket.live, releases_in(bigquery)) == (first, all_at(first))
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason", "transient"),
+    [
+        (google_error(403, "rateLimitExceeded"), None, True),
+        (google_error(403, "accessDenied"), None, False),
+        (google_error(403, "quotaExceeded"), None, False),
+        (google_error(501, "notImplemented"), None, False),
+        ((503, {}, b"busy"), None, True),
+        (HANG_UP, None, True),
+        (None, "jobBackendError", True),
+        (None, "invalidQuery", False),
+        (None, "aReasonThatTheClientCalls500", False),
+    ],
+)
+def test_the_reason_decides_a_retry_and_the_client_makes_none(bucket, bigquery, answer, reason, transient):
+    bigquery.fault, bigquery.job_fault = lambda request: answer, lambda sql: reason
+    with pytest.raises(ColdchainError) as raised:
+        publish(config_with(bucket), scaling(2))
+    assert isinstance(raised.value, TransientError) == transient
+    assert sum(b"CREATE" in request.body for request in bigquery.requests) == 1
+
+
+def test_a_missing_dataset_and_a_trained_model_are_explained(bucket, bigquery):
+    with pytest.raises(ColdchainError, match=r"Not found: Dataset my-project\.absent\. Create the dataset"):
+        publish(config_with(bucket, {"saved": "my-project.absent.saved"}), scaling(2))
+    bigquery.models[NAMES["saved"]] = trained = Model("LINEAR_REGRESSION")
+    with pytest.raises(ColdchainError, match="LINEAR_REGRESSION model that was not imported"):
+        publish(config_with(bucket), scaling(2))
+    assert bigquery.models == {NAMES["saved"]: trained}
+
+
+def test_text_stays_text_in_paths_and_values(bucket, bigquery, monkeypatch):
+    import_tensorflow()
+    import tensorflow as tf
+
+    monkeypatch.setenv("BIGQUERY_EMULATOR_HOST", bigquery.url.removeprefix("http://"))
+    inputs = {"text": np.array([b"it's", "é`;".encode()], object), "raw": np.array([b"\xff\0", b""], object)}
+    outputs = {"twice": inputs["text"] * 2, "empty": np.array([False, True])}
+    strings = exported(lambda text, raw: {"twice": text + text, "empty": tf.equal(raw, "")}, inputs, outputs, ["saved"])
+    bucket.to += "/o'brien é"
+    release = publish(config_with(bucket, {"saved": NAMES["saved"]}), strings).release
+    assert bigquery.models[NAMES["saved"]].path == f"{bucket.to}/model/{release}/saved/*"
+    assert not any("it's" in sql or "o'brien" in sql for sql in bigquery.statements)
+    with pytest.raises(ColdchainError, match="has no target 'lite'"):
+        promote(config_with(bucket))
+
+
+def test_rows_are_split_to_fit_a_request(bucket, bigquery, monkeypatch):
+    monkeypatch.setattr(checking, "REQUEST_BYTES", 100)
+    with pytest.raises(GateError, match="One row of the examples takes"):
+        publish(config_with(bucket), scaling(2))
+    monkeypatch.setattr(checking, "REQUEST_BYTES", 1600)
+    assert publish(config_with(bucket), scaling(2)).status == "released"
+    assert sum("ML.PREDICT" in sql for sql in bigquery.statements) == 6
+
+
+def test_names():
+    assert names.parse("example.com:my-project.data_1.Model") == ("example.com:my-project", "data_1", "Model")
+    for bad in (
+        "d.m",
+        "p.d.m.x",
+        "p..m",
+        "My_Project.d.m",
+        "p.d-1.m",
+        "p.d.m`",
+        "p.d.m\n",
+        "p.d.é",
+        "p.d." + "m" * 1001,
+    ):
+        with pytest.raises(ValueError, match="is not a BigQuery"):
+            names.parse(bad)
