@@ -12,19 +12,17 @@ import platform
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
 import psutil
 
-from benchmarks.bench import Bench, targets
+from benchmarks.bench import Bench, Job, targets
 from benchmarks.jobs import interfaces, marks, published, scale
 from benchmarks.measuring import ROOT, SAMPLE_SECONDS, CommandError
 from benchmarks.report import Row, markdown
-
-Job = Callable[[Bench], Iterator[Row]]
 
 METHOD = f"""\
 Each figure is one run of a whole command. coldchain validates and publishes, with default settings and a running
@@ -80,10 +78,11 @@ def main() -> int:
     parser.add_argument("--folder", type=Path, default=ROOT / "out" / "bench", help="for checkpoints and results")
     options = parser.parse_args()
 
-    known, chosen = all_jobs(options.mode), {}
+    known = all_jobs(options.mode)
     if options.list:
         print(*known, sep="\n")
         return 0
+    chosen: dict[str, Job] = {}
     for prefix in options.jobs:
         matches = {name: job for name, job in known.items() if f"{name}/".startswith(f"{prefix.rstrip('/')}/")}
         chosen |= matches or parser.error(f"There is no job {prefix!r}. See --list.")

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import ROOT, CommandError, Measured, measure
+from benchmarks.report import Row
 from benchmarks.workloads import catalog
 from coldchain.targets.tfjs import packages
 
@@ -117,6 +118,9 @@ class Bench:
         command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
         self.resources.enter_context(service(command, environment, self.folder / "prefect.log", answers))
         return environment
+
+
+Job = Callable[[Bench], Iterator[Row]]
 
 
 @contextmanager

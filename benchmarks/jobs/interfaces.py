@@ -43,9 +43,9 @@ def python_api(bench: Bench) -> Iterator[Row]:
 
 def deployment(bench: Bench) -> Iterator[Row]:
     """From asking for a run until it ends, so the time includes the wait for the runner's next poll."""
-    name, log = f"release/{MODEL}", bench.scratch / "serve.log"
-    with service([*COLDCHAIN, "serve", config(bench)], bench.with_server, log, lambda: name in log.read_text()) as pid:
-        command = [*PREFECT, "deployment", "run", name, "--watch", "--watch-interval", "1"]
+    serve, log = [*COLDCHAIN, "serve", str(config(bench))], bench.scratch / "serve.log"
+    with service(serve, bench.with_server, log, is_ready=lambda: "Prefect UI" in log.read_text()) as pid:
+        command = [*PREFECT, "deployment", "run", f"release/{MODEL}", "--watch", "--watch-interval", "1"]
         measured = measure(command, bench.with_server, watch=pid)
     bench.released(MODEL)
     yield row("a deployment's run", measured)

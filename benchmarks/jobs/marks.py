@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks.bench import Bench, examples_for, targets
+from benchmarks.bench import Bench, Job, examples_for, targets
 from benchmarks.measuring import MB, Measured
 from benchmarks.report import Row, cost, stage_rows
 
@@ -56,7 +56,7 @@ def batch(bench: Bench) -> Iterator[Row]:
     yield from stage_rows("20 small models", ours)
 
 
-JOBS = {
+JOBS: dict[str, Job] = {
     "small_cnn/tfjs": partial(convert, name="small_cnn", format="tfjs", mark=Mark(1)),
     "small_cnn/tflite": partial(convert, name="small_cnn", format="tflite", mark=Mark(1)),
     "resnet50/tfjs": partial(convert, name="resnet50", format="tfjs", mark=Mark(3, 1 / 2)),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.bench import Bench, examples_for, targets
+from benchmarks.bench import Bench, Job, examples_for, targets
 from benchmarks.measuring import MB, CommandError, measure
 from benchmarks.report import Row
 from benchmarks.stock.models import stacked
@@ -67,7 +67,7 @@ def compare(bench: Bench, name: str, format: str, modes: tuple[str, ...]) -> Ite
                 break  # the cpu backend is only for models that wasm cannot run
 
 
-def jobs(modes: list[str] | None) -> dict[str, partial[Iterator[Row]]]:
+def jobs(modes: list[str] | None) -> dict[str, Job]:
     chosen = {format: tuple(mode for mode in known if mode in (modes or known)) for format, known in MODES.items()}
     return {
         f"{name}/{format}": partial(compare, name=name, format=format, modes=chosen[format])

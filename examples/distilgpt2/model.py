@@ -1,6 +1,7 @@
 """GPT-2 in Flax with a key-value cache, on the weights of distilbert/distilgpt2."""
 
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -17,7 +18,7 @@ LayerNorm = partial(nn.LayerNorm, epsilon=1e-5)
 
 class Block(nn.Module):
     @nn.compact
-    def __call__(self, x: jax.Array, positions: jax.Array, keys: jax.Array, values: jax.Array):
+    def __call__(self, x: jax.Array, positions: jax.Array, keys: jax.Array, values: jax.Array) -> tuple[jax.Array, ...]:
         projected = nn.Dense(3 * WIDTH, name="attn_c_attn")(LayerNorm(name="ln_1")(x))
         query, key, value = jnp.split(projected.reshape(*x.shape[:2], 3 * HEADS, WIDTH // HEADS), 3, axis=2)
         keys = jax.lax.dynamic_update_slice_in_dim(keys, key, positions[0], axis=1)
@@ -48,7 +49,7 @@ class GPT2(nn.Module):
         return logits, {"keys": jnp.stack(all_keys), "values": jnp.stack(all_values)}
 
 
-def from_pytorch(weights: dict[str, jax.Array]) -> dict:
+def from_pytorch(weights: dict[str, jax.Array]) -> Any:
     """Flax's variables, from PyTorch's names. GPT-2 stores its kernels as Flax does."""
     params = {}
     for name, value in weights.items():
@@ -62,7 +63,7 @@ def from_pytorch(weights: dict[str, jax.Array]) -> dict:
     return {"params": unflatten_dict(params)}
 
 
-def step(weights: dict[str, jax.Array], tokens: jax.Array, start: jax.Array, cache: Cache) -> dict:
+def step(weights: dict[str, jax.Array], tokens: jax.Array, start: jax.Array, cache: Cache) -> dict[str, Any]:
     """Read `tokens`, which follow the `start` tokens already in the cache, and score the next one.
 
     Call it once with the whole prompt, then with one token at a time.

@@ -1,6 +1,7 @@
 """A BERT sentence encoder in Flax, on the weights of sentence-transformers/all-MiniLM-L6-v2."""
 
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 
 VOCABULARY, POSITIONS, LAYERS, WIDTH, HEADS = 30522, 512, 6, 384, 12
 
+Shape = tuple[int, ...]
 LayerNorm = partial(nn.LayerNorm, epsilon=1e-12)
 
 
@@ -36,17 +38,17 @@ class SentenceEncoder(nn.Module):
         return total / jnp.maximum(jnp.linalg.norm(total, axis=-1, keepdims=True), 1e-12)
 
 
-def from_pytorch(weights: dict[str, jax.Array]) -> dict:
+def from_pytorch(weights: dict[str, jax.Array]) -> Any:
     """Flax's variables, from PyTorch's names and layouts."""
 
-    def norm(name):
+    def norm(name: str) -> dict[str, jax.Array]:
         return {"scale": weights[f"{name}.LayerNorm.weight"], "bias": weights[f"{name}.LayerNorm.bias"]}
 
-    def dense(name, inputs=(WIDTH,), outputs=(WIDTH,)):
+    def dense(name: str, inputs: Shape = (WIDTH,), outputs: Shape = (WIDTH,)) -> dict[str, jax.Array]:
         kernel, bias = weights[f"{name}.weight"].T, weights[f"{name}.bias"]
         return {"kernel": kernel.reshape(*inputs, *outputs), "bias": bias.reshape(outputs)}
 
-    def layer(name):
+    def layer(name: str) -> dict[str, Any]:
         heads = (HEADS, WIDTH // HEADS)
         attention = {part: dense(f"{name}.attention.self.{part}", outputs=heads) for part in ("query", "key", "value")}
         return {

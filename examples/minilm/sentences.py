@@ -28,8 +28,8 @@ def tokenize(sentences: list[str]) -> dict[str, np.ndarray]:
     """The model's inputs, padded to the longest sentence."""
     encodings = tokenizer().encode_batch(sentences, padding=Padding())
     return {
-        "input_ids": np.int32([encoding.ids for encoding in encodings]),
-        "attention_mask": np.int32([encoding.attention_mask for encoding in encodings]),
+        "input_ids": np.array([encoding.ids for encoding in encodings], np.int32),
+        "attention_mask": np.array([encoding.attention_mask for encoding in encodings], np.int32),
     }
 
 

@@ -1,14 +1,15 @@
 """ResNet-18 in Flax, on the ImageNet weights of timm/resnet18.a1_in1k."""
 
 from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
-MEAN = np.float32([0.485, 0.456, 0.406])
-STD = np.float32([0.229, 0.224, 0.225])
+MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+STD = np.array([0.229, 0.224, 0.225], np.float32)
 
 Conv = partial(nn.Conv, use_bias=False)
 BatchNorm = partial(nn.BatchNorm, use_running_average=True)
@@ -42,7 +43,7 @@ class ResNet18(nn.Module):
         return nn.Dense(1000, name="fc")(x.mean(axis=(1, 2)))
 
 
-def from_pytorch(weights: dict[str, jax.Array]) -> dict:
+def from_pytorch(weights: dict[str, jax.Array]) -> Any:
     """Flax's variables, from PyTorch's names and layouts."""
     variables = {}
     for name, value in weights.items():

@@ -24,8 +24,8 @@ def crops(count: int = 16, seed: int = 0) -> Iterator[dict[str, np.ndarray]]:
     pictures = [photograph("flower.jpg"), photograph("china.jpg")]
     for index in range(count):
         picture = pictures[index % 2]
-        side = rng.integers(SIZE[0], picture.height)
-        left, top = rng.integers(picture.width - side), rng.integers(picture.height - side)
+        side = int(rng.integers(SIZE[0], picture.height))
+        left, top = (int(rng.integers(length - side)) for length in picture.size)
         yield {"image": as_input(picture.crop((left, top, left + side, top + side)))}
 
 
