@@ -67,7 +67,7 @@ class Node:
 
     @property
     def given(self) -> bool:
-        return self.value is not None and self.value != [] and self.value != {}
+        return bool(self.value) if isinstance(self.value, dict | list) else self.value is not None
 
     def at(self, keys: Sequence[str | int]) -> Node:
         return self[keys[0]].at(keys[1:]) if keys else self

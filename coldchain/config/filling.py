@@ -53,7 +53,7 @@ def substituted(keys: Keys, node: Node, problems: list[Problem]) -> Any:
 
     if node.written is None or not node.text:
         return node.value
-    return _ESCAPED_REFERENCE.sub(value_of, node.text) or None
+    return _ESCAPED_REFERENCE.sub(value_of, node.text) or (None if node.bare else "")
 
 
 def with_home(path: str) -> str:
@@ -68,9 +68,16 @@ def _meaning(keys: Keys, node: Node) -> Any:
         return next(readers, str)(node.text)
     text = node.text.strip()
     if _is_among(keys, _CODE_OR_FILES) and (code := CODE_REFERENCE.fullmatch(text)):
-        module = code["module"]
-        return f"{_absolute(module, node.place.folder)}:{code['name']}" if module.endswith(".py") else text
+        return f"{_module(code['module'], node.place.folder)}:{code['name']}"
     return _absolute(text, node.place.folder) if _is_among(keys, _LOCATIONS + _CODE_OR_FILES + _IMAGES) else text
+
+
+def _module(module: str, folder: Path) -> str:
+    """A module beside the config is found there, as it would be beside a script."""
+    if module.endswith(".py"):
+        return _absolute(module, folder)
+    stem = folder.joinpath(*module.split("."))
+    return next(filter(os.path.isfile, (f"{stem}/__init__.py", f"{stem}.py")), module)
 
 
 def _is_among(keys: Keys, patterns: tuple[str, ...]) -> bool:

@@ -7,7 +7,7 @@ from pydantic_core import ErrorDetails
 
 from coldchain.config.document import Keys, Node, Problem
 from coldchain.config.schema import sections
-from coldchain.config.target import UnknownKey
+from coldchain.config.target import Target, UnknownKey
 from coldchain.config.values import did_you_mean, nearest
 from coldchain.errors import ConfigError
 from coldchain.redaction import redact
@@ -26,6 +26,19 @@ _EXPECTED = {
     "model": "a mapping of `key: value`",
 }
 _BOUNDS = {"gt": "more than", "ge": "at least", "lt": "less than", "le": "at most"}
+_EXAMPLES = {
+    "name": "name: digits",
+    "source": "source: {checkpoint: runs/7, model: models.py:small_cnn}",
+    "inputs": "inputs: {x: {shape: [batch, 28, 28, 1], dtype: float32}}",
+    "inputs.*": "x: {shape: [batch, 28, 28, 1], dtype: float32}",
+    "targets": "targets: {web: {format: tfjs}}",
+    "targets.*": "web: {format: tfjs, quantize: uint8}",
+    "publish": "publish: {to: gs://bucket/models}",
+    "to": "to: gs://bucket/models",
+    "schedule": 'schedule: {cron: "0 3 * * *"}',
+    "cron": 'cron: "0 3 * * *"',
+    "stages.*": "fetch: {retries: 5, timeout: 10min}",
+}
 
 
 def explain(error: ErrorDetails, document: Node) -> Problem:
@@ -35,7 +48,11 @@ def explain(error: ErrorDetails, document: Node) -> Problem:
         return explain({**error, "loc": keys[:-1]}, document)  # one item was written in place of a list
     kind, context = error["type"], error.get("ctx", {})
     if kind == "missing":
-        return Problem(node.place, keys[:-1], f"The key '{keys[-1]}' is missing.{_describe(keys)}", lacks=keys)
+        # A misspelt name in `--set` or over `extends` makes a new mapping, which then lacks its keys.
+        others = [name for name, other in document.at(keys[:-2]).mapping.items() if other[keys[-1]].given]
+        advice = did_you_mean(nearest(str(keys[-2]), others)) if len(keys) > 2 else ""
+        text = f"The key '{keys[-1]}' is missing.{advice or _describe(keys)}"
+        return Problem(node.place, keys[:-1], text, lacks=keys)
     if isinstance(error["input"], UnknownKey):
         return _unknown_key(keys, node, error["input"].valid)
 
@@ -78,13 +95,14 @@ def _line(problem: Problem) -> str:
 def _unknown_key(keys: Keys, node: Node, valid: Sequence[str]) -> Problem:
     key = str(keys[-1])
     homes = [title for title, options in sections().items() if key in options.model_fields]
+    homes = ["each target"] if key in Target.model_fields else homes
     match = nearest(key, valid, cutoff=0.8 if homes else 0.6) or next((v for v in valid if v.startswith(key)), None)
     if re.search(r"\w:\S", key):
         advice, match = " Put a space after the colon.", key.partition(":")[0]
     elif match:
         advice = did_you_mean(match)
     elif homes:
-        advice = f" It belongs in {' or '.join(homes)}."
+        advice = f" It is an option of {' and of '.join(homes)}."
     else:
         advice = f" The keys here are {', '.join(valid)}."
     meant = (*keys[:-1], match) if match else None
@@ -94,21 +112,6 @@ def _unknown_key(keys: Keys, node: Node, valid: Sequence[str]) -> Problem:
 def _describe(keys: Keys) -> str:
     example = _EXAMPLES.get(str(keys[-1])) or _EXAMPLES.get(f"{keys[0]}.*") if keys else None
     return f" For example: `{example}`." if example else ""
-
-
-_EXAMPLES = {
-    "name": "name: digits",
-    "source": "source: {checkpoint: runs/7, model: models.py:small_cnn}",
-    "inputs": "inputs: {x: {shape: [batch, 28, 28, 1], dtype: float32}}",
-    "inputs.*": "x: {shape: [batch, 28, 28, 1], dtype: float32}",
-    "targets": "targets: {web: {format: tfjs}}",
-    "targets.*": "web: {format: tfjs, quantize: uint8}",
-    "publish": "publish: {to: gs://bucket/models}",
-    "to": "to: gs://bucket/models",
-    "schedule": 'schedule: {cron: "0 3 * * *"}',
-    "cron": 'cron: "0 3 * * *"',
-    "stages.*": "fetch: {retries: 5, timeout: 10min}",
-}
 
 
 def _word(node: Node) -> str:

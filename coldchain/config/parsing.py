@@ -26,6 +26,7 @@ _PLAIN_TAGS = {
     "!",
     *(f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "null", "map", "seq")),
 }
+_TOO_DEEP = f"A config may nest at most {MAX_DEPTH} levels deep."
 _HINTS = {
     r"^ *\t": "Indent with spaces, not tabs.",
     r"^ *\xa0|:\xa0": "It has a no-break space. Type a plain one.",
@@ -63,6 +64,8 @@ def parse(text: str, place: Place, problems: list[Problem]) -> Node:
     try:
         return _Builder(yaml.parse(masked, yaml.CSafeLoader), place, problems).document()
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # the scanner reads ahead, and can meet its own limit first
+            raise UnreadableError(place, _TOO_DEEP) from None
         # An open bracket or quote is noticed only later: the line to fix is where it opened.
         unclosed = re.search("flow|quoted|simple key", error.context or "")
         mark = error.context_mark if unclosed else error.problem_mark
@@ -151,7 +154,7 @@ class _Builder:
         self.values += 1
         self.characters += len(text)
         if depth > MAX_DEPTH:
-            raise UnreadableError(place, f"A config may nest at most {MAX_DEPTH} levels deep.")
+            raise UnreadableError(place, _TOO_DEEP)
         if self.values > MAX_VALUES or self.characters > MAX_BYTES:
             limit = f"{MAX_VALUES:,} keys and values, or {MAX_BYTES:,} bytes"
             raise UnreadableError(place, f"With its aliases expanded, a config may have at most {limit}.")

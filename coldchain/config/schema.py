@@ -64,10 +64,15 @@ class Source(Options):
         return self.checkpoint or self.saved_model or self.keras
 
 
+def _type_name(given: object) -> str:
+    """From Python, a NumPy or JAX type stands for its name."""
+    return str(getattr(given, "__name__", given)).lower()
+
+
 class Input(Options):
     shape: list[Dimension]
     """The size of each axis. A word is a dynamic dimension: axes with the same word have the same size."""
-    dtype: DType = "float32"
+    dtype: Annotated[DType, BeforeValidator(_type_name)] = "float32"
     """The type of its elements."""
 
 
@@ -154,7 +159,7 @@ Examples = Annotated[
 Outputs = Annotated[
     dict[str, str],
     Field(min_length=1),
-    BeforeValidator(_renaming, json_schema_input_type=dict[str, str] | list[str] | str),
+    BeforeValidator(_renaming, json_schema_input_type=dict[str, str] | list[str]),
 ]
 
 
@@ -182,7 +187,7 @@ class Publish(Options):
 
 class Schedule(Options):
     cron: Cron
-    """When `coldchain serve` runs this config."""
+    """When `coldchain serve` runs this config: minute, hour, day, month and weekday, or a word such as `@daily`."""
     timezone: TimeZone = "UTC"
     """An IANA time zone, such as `Europe/Paris`."""
 
@@ -245,7 +250,7 @@ class Config(Options):
     schedule: Schedule | None = None
     """When a deployment runs."""
     stages: dict[Stage, RetryPolicy] = {}
-    """Retries and timeouts, by stage."""
+    """Retries and timeouts for `fetch`, `convert`, `freeze`, `optimize`, `quantize`, `validate` and `publish`."""
 
     @property
     def entries(self) -> dict[str, EntryPoint]:

@@ -28,7 +28,6 @@ def render(manifest: Manifest, previous: Manifest | None, url: str) -> str:
         rows=figures.rows(manifest, previous),
         plot=plot.size_against_error(manifest, previous),
         snippets=snippets,
-        folder=folder,
     )
 
 

@@ -68,13 +68,14 @@ def _memory(target: Target) -> int | None:
 
 
 def _change(now: float | None, before: float | None, noise: float) -> Change | None:
-    if now is None or before is None or not math.isfinite(now + before):
+    if now is None or before is None or now == before or not math.isfinite(now + before):
         return None
-    if now == before:
-        return Change("no change", "level")
     if before <= 0:
         return Change("up from 0", "level")
     growth = now / before - 1
-    text = f"{growth + 1:,.0f}\N{MULTIPLICATION SIGN} more" if growth >= 9 else f"{growth:+.1%}"
+    if abs(growth) < 0.0005:
+        return None
+    percent = f"{growth:+.1%}" if abs(growth) < 0.1 else f"{growth:+.0%}"
+    text = f"\N{MULTIPLICATION SIGN}{growth + 1:,.0f}" if growth >= 9 else percent
     tone: Literal["better", "worse", "level"] = "level" if abs(growth) < noise else "worse" if growth > 0 else "better"
     return Change(text.replace("-", "\N{MINUS SIGN}"), tone)

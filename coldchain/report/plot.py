@@ -80,7 +80,9 @@ def size_against_error(manifest: Manifest, previous: Manifest | None) -> Plot | 
         )
     return Plot(
         height=height,
-        x_ticks=[(round(100 * size / widest, 2), size_text(size)) for size in range(0, widest, step)],
+        x_ticks=[
+            (round(100 * size / widest, 2), size_text(size).replace(".0 ", " ")) for size in range(0, widest, step)
+        ],
         y_ticks=[(y_of(power), error_text(10.0**power)) for power in range(low, high + 1)],
         source_x=round(100 * manifest.source.weight_bytes / widest, 2) or None,
         series=_with_labels_apart(series, height),
