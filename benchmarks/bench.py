@@ -96,7 +96,7 @@ class Bench:
     def legacy_python(self) -> Path:
         if existing := os.environ.get("BENCH_LEGACY_ENV"):
             return Path(existing).absolute() / "bin" / "python"
-        folder, uv = ROOT / ".tools" / "legacy", [sys.executable, "-m", "uv", "--quiet"]
+        folder, uv = ROOT / ".tools" / "legacy", [sys.executable, "-m", "uv", "--quiet", "--system-certs"]
         subprocess.run([*uv, "venv", "--allow-existing", "--python", "3.11", folder], check=True)
         requirements = PEERS / "legacy-requirements.txt"
         subprocess.run([*uv, "pip", "install", "--compile-bytecode", "-p", folder, "-r", requirements], check=True)
