@@ -26,10 +26,11 @@ _PLAIN_TAGS = {
     "!",
     *(f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "null", "map", "seq")),
 }
+_PASTED_SPACES = re.compile(r"(?:^|(?<=[:,]))[ \xa0]+", re.MULTILINE)  # web pages give no-break spaces
 _TOO_DEEP = f"A config may nest at most {MAX_DEPTH} levels deep."
 _HINTS = {
     r"^ *\t": "Indent with spaces, not tabs.",
-    r"^ *\xa0|:\xa0": "It has a no-break space. Type a plain one.",
+    r"^```": "Remove the Markdown fence.",
     r"[:,\[] *[*@%`]": "Put a value that starts with *, @, % or ` in quotes.",
     r'"[^"]*\\': "Put a value that has a backslash in single quotes.",
     r"^\s*[\w-]+(:[^\s/]| *=)": "Write `key: value`, with a colon and a space.",
@@ -60,6 +61,7 @@ def read(path: Path, problems: list[Problem]) -> Node:
 
 def parse(text: str, place: Place, problems: list[Problem]) -> Node:
     """A repeated key or an unknown tag is added to `problems`, and parsing goes on."""
+    text = _PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
     masked = REFERENCE.sub(lambda reference: reference[0].translate(_MASK), text)
     try:
         return _Builder(yaml.parse(masked, yaml.CSafeLoader), place, problems).document()

@@ -40,6 +40,7 @@ def test_encodings_and_line_ends(load, digits, encoding, line_end):
         ("format: tfjs, quantize: uint8", "format: TFJS, quantize: UInt8"),
         ("float32", "Float32"),
         (", dtype: float32", ""),
+        ("  web: {format: tfjs, ", "\xa0\xa0web:\xa0{format:\xa0tfjs,\xa0"),
         ("0.05", "5e-2"),
         ("0.05", "5E-2"),
         ("0.05", "5 %"),

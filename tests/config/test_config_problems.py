@@ -106,6 +106,7 @@ def test_bad_overrides(problems, digits, override, message):
     ("content", "words"),
     [
         ("", "This file is empty."),
+        ("```yaml\nname: a\n```", "Remove the Markdown fence."),
         ("- a\n- b", "This file is not a mapping."),
         ("name: a\n# modèle".encode("cp1252"), "digits.yaml:2: This is not UTF-8 text."),
         ("#" * 1_000_001, "at most 1,000,000 bytes"),
@@ -115,7 +116,7 @@ def test_bad_overrides(problems, digits, override, message):
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(99)), "at most 32 levels"),
         (f"a: &a {'x' * 400_000}\nb: [*a, *a]", "aliases expanded"),
     ],
-    ids=["empty", "list", "cp1252", "large", "deep", "wide", "alias bomb", "deep aliases", "long aliases"],
+    ids=["empty", "fence", "list", "cp1252", "large", "deep", "wide", "alias bomb", "deep aliases", "long aliases"],
 )
 def test_files_that_are_refused_whole(problems, content, words):
     [message] = problems(content)
