@@ -1,6 +1,7 @@
 """The one place where a path or URL becomes a filesystem."""
 
 import os
+from functools import cache
 from typing import Any
 
 from coldchain.errors import ConfigError
@@ -28,10 +29,22 @@ def is_local(filesystem: Any) -> bool:
 
 
 def _cloud_storage() -> Any:
+    if not os.environ.get("STORAGE_EMULATOR_HOST"):
+        return _cloud_storage_class()(use_listings_cache=False)
+    os.environ["GCSFS_NO_TELEMETRY"] = "1"  # its telemetry probes the metadata address
+    return _cloud_storage_class()(use_listings_cache=False, token="anon")
+
+
+@cache
+def _cloud_storage_class() -> Any:
     # gcsfs's default class first asks a gRPC service for the bucket's type, which emulators and proxies do not answer.
     from gcsfs.core import GCSFileSystem
 
-    if not os.environ.get("STORAGE_EMULATOR_HOST"):
-        return GCSFileSystem(use_listings_cache=False)
-    os.environ["GCSFS_NO_TELEMETRY"] = "1"  # its telemetry probes the metadata address
-    return GCSFileSystem(use_listings_cache=False, token="anon")
+    class OneAttempt(GCSFileSystem):  # type: ignore[misc]
+        """Each stage's policy decides on retries. gcsfs's own six are fixed by a decorator."""
+
+        _request = GCSFileSystem._request.__wrapped__
+        _get_file_request = GCSFileSystem._get_file_request.__wrapped__
+        _get_file_concurrent = GCSFileSystem._get_file_concurrent.__wrapped__
+
+    return OneAttempt

@@ -53,8 +53,8 @@ def varied(sizes: Sizes, name: str, constraints: Sequence[str]) -> Sizes | None:
     """Allowed sizes in which this dimension differs: smaller if it can be, and alone if it can be."""
     tied = {word for constraint in about(constraints, sizes) if name in words(constraint) for word in words(constraint)}
     others = [size for size in _nearest(sizes[name] * 3 // 4, sizes[name]) if size != sizes[name]]
-    # Two dimensions that end up equal could be mixed up unnoticed.
-    others.sort(key=lambda size: (size > sizes[name], size in sizes.values()))
+    # Equal dimensions could be mixed up unnoticed, and padding often differs between odd and even sizes.
+    others.sort(key=lambda size: (size > sizes[name], size in sizes.values(), size % 2 == sizes[name] % 2))
     for size in others:
         if not broken(constraints, sizes | {name: size}):
             return sizes | {name: size}

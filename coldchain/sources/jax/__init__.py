@@ -1,0 +1,31 @@
+"""JAX functions and Flax modules, with their checkpoints."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from coldchain.config.schema import Config
+from coldchain.results import Reference, Snapshot, Traced
+from coldchain.sources.base import Frontend
+
+if TYPE_CHECKING:
+    from coldchain.graph.ir import Model
+
+
+class JaxFrontend(Frontend):
+    worker = "jax"
+
+    def trace(self, config: Config, snapshot: Snapshot) -> Traced:
+        from coldchain.sources.jax import session
+
+        return session.start(config, snapshot).traced()
+
+    def convert(self, config: Config, snapshot: Snapshot, traced: Traced) -> Model:
+        from coldchain.sources.jax import session
+
+        return session.resume(config, snapshot, traced).converted()
+
+    def reference(self, config: Config, snapshot: Snapshot, traced: Traced) -> Reference:
+        from coldchain.sources.jax import reference, session
+
+        return reference.compute(session.resume(config, snapshot, traced), traced.examples)

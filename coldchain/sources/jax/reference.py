@@ -1,0 +1,58 @@
+"""The source model's own answers, from the user's function under jax.jit."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+
+from coldchain import lowering, progress
+from coldchain.graph.ops import LARGE_BYTES
+from coldchain.results import Example, Reference
+from coldchain.sources import user_code
+from coldchain.sources.jax.calling import Program
+from coldchain.sources.jax.session import Session
+from coldchain.store.arrays import put_arrays, read_arrays
+from coldchain.store.home import home
+from coldchain.validation.error import relative_error
+
+COMPILER_OPTIONS = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
+COMPILED_BYTES = 1 << 29
+
+
+def compute(session: Session, examples: list[Example]) -> Reference:
+    # Weights are arguments, so a new checkpoint of the same architecture finds its program compiled.
+    jax.config.update("jax_compilation_cache_dir", str(home("xla")))
+    jax.config.update("jax_compilation_cache_max_size", COMPILED_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    weights = {  # JAX takes aligned memory as it is; small tensors are copied, as each mapping holds a file open
+        tensor: jax.device_put(weight.mapped() if weight.blob.size >= LARGE_BYTES else np.array(weight.mapped()))
+        for tensor, weight in session.weights.items()
+    }
+    runners = {name: _Runner(program) for name, program in session.programs.items()}
+    outputs, own_error = [], 0.0
+    for number, example in enumerate(examples, 1):
+        progress.say(f"running the source model on example {number} of {len(examples)}")
+        runner, given = runners[example.entry], read_arrays(example.inputs)
+        program = session.programs[example.entry]
+        arguments = [weights[tensor] for tensor in program.weights], [given[name] for name in program.entry.inputs]
+        with user_code.running("Running the model in JAX"), jax.default_matmul_precision("highest"):
+            answers = [np.asarray(answer) for answer in runner.as_written(*arguments)]
+            exact = runner.in_float32(*arguments) if runner.in_float32 and example.origin != "probe" else []
+        outputs.append(put_arrays(dict(zip(program.signature.outputs, answers, strict=True))))
+        errors = (relative_error(answer, np.asarray(want)) for answer, want in zip(answers, exact, strict=False))
+        own_error = max([own_error, *filter(np.isfinite, errors)])
+    return Reference(outputs=outputs, own_error=own_error)
+
+
+class _Runner:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        compiled = partial(jax.jit, compiler_options=COMPILER_OPTIONS)
+        self.as_written = compiled(self._call)
+        self.in_float32: Callable[..., Any] | None = None
+
+    def _call(self, weights: list[Any], inputs: list[Any]) -> list[Any]:
+        return list(self.program.entry.call(dict(zip(self.program.weights, weights, strict=True)), inputs).values())

@@ -1,0 +1,106 @@
+"""The one model that this process has loaded and traced. Loading another leaves no trace of the first."""
+
+from contextlib import nullcontext, suppress
+
+import jax
+import numpy as np
+
+from coldchain import lowering
+from coldchain.config.schema import Config
+from coldchain.errors import ConfigError, TransientError
+from coldchain.graph import ops
+from coldchain.graph.ir import Graph, Model, Value
+from coldchain.records import digest_of
+from coldchain.results import Snapshot, Traced
+from coldchain.sources import checkpoints, examples, fetching, sizes, user_code
+from coldchain.sources.checkpoints.tensors import Tensor
+from coldchain.sources.jax import dimensions, models, weights
+from coldchain.sources.jax.calling import Entry, Program
+
+jax.config.update("jax_platforms", "cpu")
+_CLEAN_SETTINGS = dict(jax.config.values)
+_current: "Session | None" = None
+
+
+def start(config: Config, snapshot: Snapshot) -> "Session":
+    global _current
+    _current = None
+    user_code.unload()
+    for name, value in jax.config.values.items():
+        if value != _CLEAN_SETTINGS.get(name, value):
+            with suppress(RuntimeError):  # the number of devices is fixed once JAX has started
+                jax.config.update(name, _CLEAN_SETTINGS[name])
+    _current = Session(config, snapshot)
+    return _current
+
+
+def resume(config: Config, snapshot: Snapshot, traced: Traced) -> "Session":
+    """The session that gave `traced`, or a new one that is proved to be the same."""
+    if _current and _current.digest == traced.digest and _current.config.source == config.source:
+        return _current
+    session = start(config, snapshot)
+    if session.digest != traced.digest:
+        raise TransientError(
+            "The model changed while it was being released. Run again; if this repeats, "
+            "look for unseeded random numbers or the time of day in the model's code."
+        )
+    return session
+
+
+class Session:
+    def __init__(self, config: Config, snapshot: Snapshot) -> None:
+        self.config = config
+        self.constraints = list(config.constraints)
+        self.programs: dict[str, Program] = {}
+        with fetching.opened(snapshot) if config.source.checkpoint else nullcontext() as path:
+            saved = checkpoints.read_tree(path) if path else models.NO_CHECKPOINT
+            entries = [Entry(name, config.entries[name], model) for name, model in models.load(config, saved).items()]
+            self._require_known_dimensions(entries)
+            for entry in entries:
+                self.programs[entry.name] = dimensions.trace(entry, config, self.constraints)
+                lowering.check(self.programs[entry.name].jaxpr)
+            needed = dict.fromkeys(tensor for program in self.programs.values() for tensor in program.weights)
+            self.weights = weights.store(list(needed), snapshot)
+        self.digest = digest_of({name: self._identity(program) for name, program in self.programs.items()})
+
+    def traced(self) -> Traced:
+        signatures = {name: program.signature for name, program in self.programs.items()}
+        return Traced(
+            digest=self.digest,
+            signatures=signatures,
+            examples=examples.collect(self.config.model_copy(update={"constraints": self.constraints}), signatures),
+            weight_bytes=sum(weight.blob.size for weight in self.weights.values()),
+            constraints=self.constraints,
+        )
+
+    def converted(self) -> Model:
+        return Model({name: self._graph(program) for name, program in self.programs.items()})
+
+    def _require_known_dimensions(self, entries: list[Entry]) -> None:
+        for constraint in self.constraints:
+            if not any(sizes.about([constraint], entry.dimensions) for entry in entries):
+                known = ", ".join(dict.fromkeys(word for entry in entries for word in entry.dimensions)) or "none"
+                raise ConfigError(
+                    f"The constraint {constraint!r} is not about the dynamic dimensions of any one entry point "
+                    f"({known}). Use the words from the shapes in `inputs`."
+                )
+
+    def _identity(self, program: Program) -> object:
+        stored = [(tensor.name, self.weights[tensor]) for tensor in program.weights]
+        return lowering.fingerprint(program.jaxpr), program.signature, stored
+
+    def _graph(self, program: Program) -> Graph:
+        inputs = {
+            name: ops.placeholder(spec.dtype, tuple(None if isinstance(n, str) else n for n in spec.shape or ()), name)
+            for name, spec in program.signature.inputs.items()
+        }
+        # Without jax_enable_x64, JAX takes 64-bit inputs as 32-bit ones.
+        narrowed = [ops.cast(value, jax.dtypes.canonicalize_dtype(value.dtype).name) for value in inputs.values()]
+        outputs = lowering.lower(program.jaxpr, [*map(self._value, program.weights), *narrowed])
+        return Graph(inputs, dict(zip(program.signature.outputs, outputs, strict=True)))
+
+    def _value(self, tensor: Tensor) -> Value:
+        weight = self.weights[tensor]
+        if weight.blob.size < ops.LARGE_BYTES:
+            return ops.variable(np.array(weight.mapped()), tensor.name)
+        return ops.stored(weight.blob.digest, weight.dtype, weight.shape, tensor.name)
