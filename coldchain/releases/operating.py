@@ -90,8 +90,8 @@ def _move(config: Config, action: Literal["rollback", "promote"], wanted: str | 
 
         with destination.exclusive():
             history, before = switch(config, destination, decide)
-    assert wanted
-    return Moved(name=config.name, release=wanted, before=before, held=history.held, url=f"{destination.url}/{wanted}")
+    live = history.trail[-1]
+    return Moved(name=config.name, release=live, before=before, held=history.held, url=f"{destination.url}/{live}")
 
 
 def _default(history: History, served: str | None, action: str) -> str:

@@ -22,7 +22,7 @@ def publish(config: Config, candidate: Candidate) -> Published:
         checks = _check_in_bigquery(config, candidate, manifest, destination) if models_of(config) else []
         history, before = switch(config, destination, lambda past, _: _with_run(past, release, checks), manifest)
     url = f"{destination.url}/{release}"
-    if history.live != release:
+    if history.held and history.live != release:
         return Published(release=release, status="held", url=url)
     return Published(release=release, status="released" if wrote or before != release else "unchanged", url=url)
 

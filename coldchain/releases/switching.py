@@ -45,8 +45,7 @@ def switch(
         with suppress(Conflict), _live_models(config, destination, manifest):
             if history != stored:
                 destination.replace(document, history.model_dump_json(indent=2).encode() + b"\n")
-            _point(destination)
-            return Switch(history, served)
+            return Switch(_point(destination), served)
         time.sleep(random.uniform(0, 0.1 * (lost + 1)))
     raise TransientError(f"Other publishers kept changing {destination.url}. Run again when they have finished.")
 
@@ -59,12 +58,12 @@ def _live_models(config: Config, destination: Destination, manifest: Manifest | 
     return replaced(imports_of(config, manifest, destination.root))
 
 
-def _point(destination: Destination) -> None:
+def _point(destination: Destination) -> History:
     """Bring `latest.json` in line with the history, which another publisher may have moved on meanwhile."""
     while True:
         served, document = read_pointer(destination)
-        live = read_history(destination)[0].live
-        if live in (served, None):
-            return
+        history, _ = read_history(destination)
+        if history.live in (served, None):
+            return history
         with suppress(Conflict):
-            destination.replace(document, json.dumps({"release": live}).encode() + b"\n")
+            destination.replace(document, json.dumps({"release": history.live}).encode() + b"\n")

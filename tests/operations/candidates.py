@@ -38,7 +38,8 @@ def validated(name, format, files, passed=True, seconds=0.1):
 
 
 def candidate_of(*targets, examples=(), outputs=()):
-    signatures = {"serving_default": Signature(inputs={}, outputs={})}
+    rows = {"dtype": "float32", "shape": ("batch", 3)}
+    signatures = {"serving_default": Signature(inputs={"x": rows}, outputs={"output": rows})}
     traced = Traced(digest="0" * 64, signatures=signatures, examples=list(examples), weight_bytes=1)
     by_name = {target.name: target for target in targets}
     return Candidate(name="model", traced=traced, reference=Reference(outputs=list(outputs)), targets=by_name)

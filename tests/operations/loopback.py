@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -74,6 +75,10 @@ class Service:
 
         class Server(ThreadingHTTPServer):
             request_queue_size = 64
+
+            def finish_request(self, *arguments):
+                with suppress(ConnectionError):  # clients cancel requests, and are killed
+                    super().finish_request(*arguments)
 
         self.server = Server(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server.server_port}"

@@ -170,7 +170,7 @@ def test_gcs_objects_have_types_cache_headers_and_preconditions(bucket, gcs):
         headers(f"{release}/web/model.json") == headers(f"{release}/manifest.json") == ("application/json", immutable)
     )
     assert headers(f"{release}/web/shard0.bin") == ("application/octet-stream", immutable)
-    assert headers(f"{release}/report.html") == ("text/html; charset=utf-8", immutable)
+    assert headers(f"{release}/report.html") == ("text/html", immutable)
     assert all("ifGenerationMatch" in request.query for request in gcs.requests if request.uploads)
     assert gcs.uploads[-1].endswith("/latest.json")
 
@@ -224,7 +224,11 @@ def test_bytes_changed_on_the_way_are_noticed_and_sent_again(bucket, gcs):
 
 def test_a_missing_bucket_or_permission_is_explained_and_not_retried(bucket, gcs):
     error = failure(config_for("gs://absent/models"), candidate(1))
-    assert (type(error), "no bucket 'absent'" in str(error)) == (ColdchainError, True)
-    gcs.fault = lambda request: request.uploads and google_error(403, "forbidden", "no storage.objects.create")
-    error = failure(bucket.config, candidate(1))
-    assert (type(error), "storage.objects.create" in str(error)) == (ColdchainError, True)
+    assert (type(error), "no bucket 'absent'" in str(error)) == (ColdchainError, True), error
+    for status in (401, 403):
+        answer = google_error(status, "forbidden", "no storage.objects.create")
+        gcs.fault = lambda request, answer=answer: request.uploads and answer
+        error = failure(bucket.config, candidate(1))
+        assert type(error) is ColdchainError
+        assert "storage.objects.create" in str(error)
+        assert "GOOGLE_APPLICATION_CREDENTIALS" in str(error)

@@ -150,7 +150,7 @@ def test_the_commands(local, tmp_path):
     assert "Nothing is published" in run("releases")
     first, second = release_all(local.config, 1, 2)
     assert run("rollback").startswith(f"model: {first} is live, in place of {second}. Later runs upload but")
-    rows = [line for line in run("releases").splitlines() if "web 3.0 kB" in line]
+    rows = [line for line in run("releases").splitlines() if " web " in line]
     assert [(row.split()[0], "live, held" in row) for row in rows] == [(second, False), (first, True)]
     events = json.loads(run("releases", "--json"))["events"]
     assert [event["action"] for event in events] == ["released", "released", "rollback"]

@@ -27,9 +27,18 @@ def opened(config: Config) -> Iterator[Destination]:
     except ColdchainError:
         raise
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise ColdchainError(
-                f"The disk is full, so {url} could not be written. The live release is as it was. "
-                "Free some space and run again: the finished stages are cached."
-            ) from None
-        raise explain(error) from error
+        raise _explained(error, url) from error
+
+
+def _explained(error: Exception, url: str) -> ColdchainError:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return ColdchainError(
+            f"The disk is full, so {url} could not be written. The live release is as it was. "
+            "Free some space and run again: the finished stages are cached."
+        )
+    if getattr(error, "code", None) == 401 or str(error).startswith("Forbidden"):  # as gcsfs has them
+        return ColdchainError(
+            f"Access to {url} was refused: {redact(str(error))}\nRun `gcloud auth application-default login` or set "
+            "GOOGLE_APPLICATION_CREDENTIALS, for an account that may list, read, create and delete objects there."
+        )
+    return explain(error)

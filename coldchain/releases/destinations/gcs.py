@@ -13,13 +13,20 @@ from coldchain.releases.manifest import File
 from coldchain.store import blobs
 
 UPLOAD_CHUNK = 16 << 20
-CONTENT_TYPES = {".json": "application/json", ".html": "text/html; charset=utf-8"}
+CONTENT_TYPES = {".json": "application/json", ".html": "text/html"}
 # Without "public", so that a shared cache never keeps what a private bucket served.
 IMMUTABLE = "max-age=31536000, immutable"
 UNCACHED = "no-cache, no-store, max-age=0"
 
 
 class Bucket(Destination):
+    def listing(self, folder: str) -> dict[str, Info]:
+        try:
+            return super().listing(folder)
+        except FileNotFoundError:
+            bucket = self.root.partition("/")[0]
+            raise ColdchainError(f"There is no bucket {bucket!r}. Create it, or correct `publish.to`.") from None
+
     def read(self, path: str) -> Document:
         self.filesystem.invalidate_cache()
         try:
@@ -64,10 +71,7 @@ class Bucket(Destination):
         except (FileExistsError, GenerationMismatchError):
             raise Conflict(path) from None
         except FileNotFoundError:
-            bucket = self.root.partition("/")[0]
-            if self.filesystem.exists(bucket):
-                raise TransientError(f"The upload of {self.url}/{path} was dropped by the server.") from None
-            raise ColdchainError(f"There is no bucket {bucket!r}. Create it, or correct `publish.to`.") from None
+            raise TransientError(f"The upload of {self.url}/{path} was dropped by the server.") from None
 
 
 def _checksum(file: File) -> str:

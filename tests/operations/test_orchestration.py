@@ -1,0 +1,215 @@
+"""Schedules, triggers, work pools and Dask, on the one Prefect server that `coldchain serve` starts."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import uuid
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+import support
+from operations.loopback import free_port
+from operations.project import Project, computed, eventually
+
+from coldchain.config.schema import STAGES
+from coldchain.releases import operating
+
+PREFECT_YAML = Path(__file__).parents[2] / "deployments" / "prefect.yaml"
+ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+
+
+@contextmanager
+def running(*arguments, log, cwd=None, **environment):
+    variables = os.environ | {name: str(value) for name, value in environment.items()}
+    with log.open("w") as output:
+        command = [sys.executable, "-m", *map(str, arguments)]
+        process = subprocess.Popen(command, env=variables, cwd=cwd, stdout=output, stderr=subprocess.STDOUT)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(60)
+        finally:
+            process.kill()
+
+
+class Served:
+    def __init__(self, process, log):
+        self.process, self.log = process, log
+        eventually(lambda: "Ctrl-C" in log.read_text() or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        self.ui = re.search(r"Prefect UI: (http://127\.0\.0\.1:\d+)", log.read_text())[1]
+        self.api = f"{self.ui}/api"
+        self.client = httpx.Client(base_url=self.api, timeout=60, trust_env=False)
+
+    def ask(self, path, body=None):
+        response = self.client.get(path) if body is None else self.client.post(path, json=body)
+        return response.raise_for_status().json()
+
+    def deployment(self, name):
+        return self.ask(f"deployments/name/{name}")
+
+    def trigger(self, name, **parameters):
+        started = self.ask(f"deployments/{self.deployment(name)['id']}/create_flow_run", {"parameters": parameters})
+        return eventually(lambda: (run := self.ask(f"flow_runs/{started['id']}"))["state_type"] in ENDED and run)
+
+    def of_run(self, kind, run):
+        return self.ask(f"{kind}/filter", {"flow_runs": {"id": {"any_": [run["id"]]}}})
+
+    def status(self, run):
+        assert run["state_type"] == "COMPLETED", run["state"]["message"]
+        [table] = [artifact["data"] for artifact in self.of_run("artifacts", run) if artifact["type"] == "table"]
+        return re.search(r"released|unchanged|held", table)[0]
+
+    @contextmanager
+    def schedule_on(self, name):
+        """Yields a function that waits for the end of the next run that the schedule starts."""
+        deployment = self.deployment(name)["id"]
+
+        def ended():
+            states = {"state": {"type": {"any_": ENDED}}}
+            runs = self.ask("flow_runs/filter", {"deployments": {"id": {"any_": [deployment]}}, "flow_runs": states})
+            return {run["id"]: run for run in runs if run["auto_scheduled"]}
+
+        before = ended()
+        self.client.post(f"deployments/{deployment}/resume_deployment").raise_for_status()
+        yield lambda: eventually(lambda: [run for key, run in ended().items() if key not in before])[0]
+        self.client.post(f"deployments/{deployment}/pause_deployment").raise_for_status()
+
+
+@pytest.fixture(scope="module")
+def projects(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    nightly = Project(folder, "nightly", schedule={"cron": "* * * * *", "timezone": "Europe/Paris"})
+    return {"nightly": nightly, "manual": Project(folder, "manual"), "bad": Project(folder, "bad", tragets={})}
+
+
+@pytest.fixture(scope="module")
+def served(projects):
+    folder = projects["nightly"].folder
+    log = folder / "serve.log"
+    with running("coldchain", "serve", ".", "--with-rollback", "--port=0", log=log, cwd=folder) as process:
+        served = Served(process, log)
+        with served.schedule_on("release/nightly"):
+            pass  # off, until a test wants it
+        children = psutil.Process(process.pid).children(recursive=True)
+        yield served
+        served.client.close()
+    assert (process.returncode, "Traceback" in log.read_text().rpartition("SIGTERM")[2]) == (0, False)
+    assert not any(child.is_running() for child in children)
+
+
+def test_each_good_config_is_a_deployment_and_a_bad_one_is_reported(served, projects, home):
+    assert re.search(r"Not serving bad\.yaml:\n.*tragets", served.log.read_text())
+    assert {each["name"] for each in served.ask("deployments/filter", {})} == {"nightly", "manual"}
+    nightly, manual = served.deployment("release/nightly"), served.deployment("release/manual")
+    [schedule] = [each["schedule"] for each in nightly["schedules"]]
+    assert (schedule["cron"], schedule["timezone"], manual["schedules"]) == ("* * * * *", "Europe/Paris", [])
+    assert manual["parameters"] == {"config": str(projects["manual"].file)}
+    form = manual["parameter_openapi_schema"]["properties"]
+    assert [name for name in form if form[name]["description"]] == list(form) != []
+    assert (home / "prefect" / "prefect.db").exists()
+    assert "<html" in served.client.get(served.ui, follow_redirects=True).text
+    foreign = served.client.get("health", headers={"Origin": "https://elsewhere.example"})
+    assert "access-control-allow-origin" not in foreign.headers
+
+
+def test_a_trigger_with_overrides_releases_a_variant(served, projects):
+    project = projects["manual"]
+    project.configure(publish={"to": "moved"})  # after it was deployed
+    run = served.trigger("release/manual", overrides=["targets.phone.quantize=float16"])
+    assert served.status(run) == "released"
+    project.assert_serves_its_weights(tolerance=1e-2)
+    assert operating.overview(project.config).releases[0].manifest.targets["phone"].quantize == "float16"
+    assert "link" in [artifact["type"] for artifact in served.of_run("artifacts", run)]
+
+    def stages_shown():
+        return {word for task in served.of_run("task_runs", run) for word in task["name"].split()}
+
+    eventually(lambda: stages_shown() >= set(STAGES), 60)
+
+
+def test_a_schedule_releases_and_a_rollback_survives_it_until_promote(served, projects):
+    project = projects["nightly"]
+    first = project.run()["release"]
+    project.train()
+    with served.schedule_on("release/nightly") as next_run:
+        assert served.status(next_run()) == "released"
+    project.assert_serves_its_weights()
+
+    assert served.trigger("rollback/nightly")["state_type"] == "COMPLETED"
+    assert project.whole_live_release() == first
+    with served.schedule_on("release/nightly") as next_run:
+        assert served.status(next_run()) == "held"
+    assert project.whole_live_release() == first
+
+    assert served.trigger("promote/nightly")["state_type"] == "COMPLETED"
+    project.assert_serves_its_weights()
+
+
+def test_a_batch_runs_on_two_dask_workers_that_share_only_the_store(served, gcs, tmp_path):
+    from distributed import LocalCluster
+
+    to, store = (f"gs://bucket/{uuid.uuid4().hex}" for _ in range(2))
+    projects = [Project(tmp_path / "configs", name, publish={"to": to}) for name in ("left", "right")]
+    shared = {"COLDCHAIN_STORE": store, "PREFECT_API_URL": served.api}
+    cluster = LocalCluster(n_workers=0, host="127.0.0.1", protocol="tcp", dashboard_address="127.0.0.1:0")
+    with cluster, ExitStack() as workers:
+        options = ("--nthreads=1", "--no-nanny", "--host=127.0.0.1", "--dashboard-address=127.0.0.1:0")
+        for name in ("one", "two"):
+            command = ("distributed.cli.dask_worker", cluster.scheduler_address, *options, "--no-dashboard")
+            own = {"COLDCHAIN_HOME": tmp_path / name, "DASK_TEMPORARY_DIRECTORY": tmp_path / name}
+            workers.enter_context(running(*command, log=tmp_path / f"{name}.log", **own, **shared))
+        eventually(lambda: len(cluster.scheduler.workers) == 2)
+        outcomes = support.run_json(tmp_path / "configs", "--dask", cluster.scheduler_address, **shared)
+    assert [outcome["status"] for outcome in outcomes] == ["released", "released"]
+    assert all(list((tmp_path / name / "store" / "results").iterdir()) for name in ("one", "two"))
+    for project in projects:
+        project.assert_serves_its_weights()
+    elsewhere = projects[0].run(COLDCHAIN_HOME=tmp_path / "three", COLDCHAIN_STORE=store)
+    assert (elsewhere["status"], computed(elsewhere) - {"fetch"}) == ("unchanged", set())
+
+
+def test_prefect_yaml_runs_on_a_process_worker(served, tmp_path):
+    project = Project(tmp_path / "configs")
+    settings = {"PREFECT_API_URL": served.api, "COLDCHAIN_PROJECT": tmp_path, "log": tmp_path / "prefect.log"}
+    for command in (
+        ("work-pool", "create", "coldchain", "--type", "process"),
+        ("deploy", "--all", "--prefect-file", PREFECT_YAML),
+    ):
+        with running("prefect", *command, cwd=tmp_path, **settings) as process:
+            assert process.wait(400) == 0, settings["log"].read_text()
+    with running("prefect", "worker", "start", "--pool", "coldchain", cwd=tmp_path.parent, **settings):
+        assert served.status(served.trigger("batch/nightly")) == "released"
+    project.assert_serves_its_weights()
+    assert all(served.deployment(f"{flow}/on-request") for flow in ("release", "rollback", "promote"))
+
+
+def test_ctrl_c_pauses_the_schedules_and_serving_again_resumes_them(served, tmp_path):
+    project, log = Project(tmp_path, "yearly", schedule={"cron": "0 0 29 2 *"}), tmp_path / "serve.log"
+
+    def active():
+        deployment = served.deployment("release/yearly")
+        return not deployment["paused"] and deployment["schedules"][0]["active"]
+
+    for _ in range(2):
+        with running("coldchain", "serve", project.file, log=log, PREFECT_API_URL=served.api) as process:
+            assert Served(process, log).ui == served.ui
+            eventually(lambda: served.deployment("release/yearly")["status"] == "READY" and active())
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 0
+        assert not active()
+        assert "Traceback" not in log.read_text()
+
+
+def test_serve_explains_a_server_that_is_down_and_having_nothing_to_serve(projects):
+    down = support.cli("serve", projects["manual"].file, PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api")
+    assert (down.returncode, "did not take the deployments" in down.stderr) == (1, True), down.stderr
+    nothing = support.cli("serve", projects["bad"].file)
+    assert (nothing.returncode, "no config to serve" in nothing.stderr) == (2, True)
