@@ -76,7 +76,7 @@ class TFLite(Format[TFLiteTarget]):
         return oldest_runtime(folder / MAIN_FILE)
 
     def snippet(self, url: str, signatures: dict[str, Signature]) -> str:
-        from coldchain.targets.tflite.describing import snippet
+        from coldchain.targets.tflite.snippets import snippet
 
         return snippet(f"{url}/{MAIN_FILE}", signatures)
 

@@ -1,0 +1,130 @@
+"""The ranges of activations on the examples, and which activations may hold a sentinel whatever those show."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from coldchain import progress
+from coldchain.graph import constants, ops
+from coldchain.graph.ir import Graph, Model, Value
+from coldchain.quantization import rounding
+from coldchain.results import Example
+from coldchain.store.arrays import read_arrays
+from coldchain.store.home import scratch
+from coldchain.targets.tflite import MAIN_FILE, flatbuffer
+from coldchain.targets.tflite.builtins import LAYERS, MOVING, RESCALING
+from coldchain.targets.tflite.runtime import LiteRT
+from coldchain.targets.tflite.tensors import Grid
+
+HEADROOM = 1.1
+# These ops hand a mask's huge numbers on. Any other ends them, as softmax and comparisons do, or is spoiled anyway.
+CARRYING = {
+    *MOVING,
+    *("ADD", "SUB", "MUL", "NEG", "SELECT_V2", "PADV2", "CONCATENATION", "PACK", "FILL", "BROADCAST_TO", "TILE"),
+    *("GATHER", "GATHER_ND", "MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "LOG_SOFTMAX", "SUM", "MEAN"),
+    *("CAST", "SPLIT", "SPLIT_V", "UNPACK", "REVERSE_V2", "DYNAMIC_UPDATE_SLICE", "WHILE", "IF"),
+}
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float  # with headroom, and including zero
+    high: float
+    typical: float  # the root mean square on a quiet example
+
+    @property
+    def reach(self) -> float:
+        """NaN if a NaN was seen."""
+        return float(np.max([self.high, -self.low]))
+
+    @property
+    def noise(self) -> float:
+        """The relative error of rounding to 256 levels."""
+        return (self.high - self.low) / 255 / math.sqrt(12) / self.typical if self.typical else math.inf
+
+    @property
+    def grid(self) -> Grid:
+        scale = (self.high - self.low) / 255
+        return Grid(np.array([scale], np.float32), round(-self.low / scale) - 128)
+
+
+@lru_cache(maxsize=1)  # a precision search writes one model many times
+def calibrate(model: Model, examples: tuple[Example, ...]) -> dict[Value, Range]:
+    """Run the float model with reductions attached, so that no activation outlives its use."""
+    watched = {name: _candidates(graph) for name, graph in model.entries.items()}
+    probes = {name: _probe(model.entries[name], values) for name, values in watched.items() if values}
+    seen: dict[Value, list[list[float]]] = defaultdict(list)
+    if examples := tuple(example for example in examples if example.entry in probes):
+        with scratch() as folder, closing(LiteRT()) as runtime:
+            flatbuffer.save(Model(probes, model.initializer), folder / MAIN_FILE)
+            runtime.load(folder)
+            for number, example in enumerate(examples, 1):
+                progress.say(f"calibrating on example {number} of {len(examples)}")
+                outputs = runtime.call(example.entry, read_arrays(example.inputs)).outputs
+                for position, value in enumerate(watched[example.entry]):
+                    seen[value].append([outputs[f"{position}.{kind}"].item() for kind in range(3)])
+    return {value: _range(rows) for value, rows in seen.items()}
+
+
+def carrying_sentinels(graph: Graph) -> set[Value]:
+    """Found from the graph, since examples without padding never show a padding mask's -1e9."""
+    running, _ = constants.split(graph)
+    found: set[Value] = set()
+    for node in running:
+        pool_of_padding = node.op == "MAX_POOL_2D" and node.inputs[0].op == "PADV2"
+        if node.op in CARRYING and not pool_of_padding and any(x in found or _is_sentinel(x) for x in node.inputs):
+            found.update(value for value in node.outputs if value.dtype == "float32")
+    return found
+
+
+def _is_sentinel(value: Value) -> bool:
+    """Large tables that are looked up are left to calibration: reading one here would double the work on it."""
+    return (
+        value.dtype == "float32" and constants.is_constant(value) and rounding.has_sentinels(constants.evaluate(value))
+    )
+
+
+def _candidates(graph: Graph) -> list[Value]:
+    """The values that could become int8, in the order that they are computed."""
+    running, _ = constants.split(graph)
+    reached = {*graph.inputs.values()}
+    wanted = {*graph.inputs.values(), *graph.outputs.values()}
+    for node in running:
+        if node.op in LAYERS:
+            wanted |= {node.inputs[LAYERS[node.op].x], node.output}
+            reached.add(node.output)
+        elif node.op in MOVING and node.inputs[0] in reached:
+            reached.add(node.output)
+        elif node.op in RESCALING and all(x in reached for x in node.inputs if x.dtype == "float32"):
+            wanted.add(node.output)
+            reached.add(node.output)
+    values = (value for node in running for value in node.outputs)
+    return [value for value in values if value in wanted and value.dtype == "float32"]
+
+
+def _probe(graph: Graph, values: Sequence[Value]) -> Graph:
+    outputs = {}
+    for position, value in enumerate(values):
+        x = value
+        if not value.inferred_shape or value.rank > 4:
+            x = ops.emit("RESHAPE", [value, ops.vector([-1])], "float32", (value.size,))
+        for kind, (op, of) in enumerate([("REDUCE_MIN", x), ("REDUCE_MAX", x), ("MEAN", ops.elementwise("SQUARE", x))]):
+            outputs[f"{position}.{kind}"] = ops.reduce(op, of, range(x.rank))
+            outputs[f"{position}.{kind}"].node.attrs = {}
+    return Graph(graph.inputs, outputs)
+
+
+def _range(rows: Sequence[Sequence[float]]) -> Range:
+    lows, highs, powers = np.array(rows).T
+    if np.isnan(powers).any():
+        return Range(math.nan, math.nan, math.nan)
+    return Range(-_bound(-lows), _bound(highs), math.sqrt(min(powers[powers > 0], default=0.0)))
+
+
+def _bound(extremes: np.ndarray) -> float:
+    return float(extremes.max(initial=0)) * HEADROOM

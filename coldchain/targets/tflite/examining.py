@@ -1,0 +1,77 @@
+"""Gates that only read the file."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coldchain.errors import GateError
+from coldchain.results import Verdict
+from coldchain.targets.tflite import reading
+from coldchain.targets.tflite.builtins import LAYERS
+
+MAX_SCALE = 1e6  # calibrating a mask of -1e9 as data gives 3.9e6
+MIN_SCALE = float(np.finfo(np.float32).smallest_normal)
+REWRITE = "Run again with --rerun-from quantize."
+
+
+def examine(path: Path) -> list[Verdict]:
+    try:
+        file = reading.read(path)
+    except GateError as error:
+        return [Verdict(gate="files", passed=False, detail=f"{error} {REWRITE}")]
+    for tensor in file.tensors():
+        if fault := _data_fault(file, tensor):
+            detail = f"Tensor `{reading.text(tensor.name)}` of {path.name} {fault}. {REWRITE}"
+            return [Verdict(gate="files", passed=False, detail=detail)]
+    return [Verdict(gate="files", passed=True, detail=f"{path.name} parses, and every weight is whole."), _scales(file)]
+
+
+def _data_fault(file: reading.File, tensor: Any) -> str | None:
+    if tensor.buffer >= len(file.model.buffers):
+        return "refers to data that is not there"
+    stored, needed = file.stored_bytes(tensor), reading.nbytes(tensor)
+    return f"has {stored:,} of its {needed:,} bytes" if 0 < stored < needed and tensor.sparsity is None else None
+
+
+def _scales(file: reading.File) -> Verdict:
+    quantized = [tensor for tensor in file.tensors() if tensor.quantization and tensor.quantization.scale is not None]
+    faults = [(tensor, fault) for tensor in quantized if (fault := _scale_fault(tensor))]
+    if faults:
+        tensor, fault = faults[0]
+        others = f" So do {len(faults) - 1} more." if len(faults) > 1 else ""
+        fix = "Keep masks and padding values out of the calibrated tensors, or use `quantize: dynamic`."
+        return Verdict(
+            gate="scales", passed=False, detail=f"Tensor `{reading.text(tensor.name)}` {fault}.{others} {fix}"
+        )
+    forms = ", ".join(f"{count} {form}" for form, count in _layer_forms(file).most_common())
+    detail = f"The scales and zero points of {len(quantized)} tensors are sane. Layers: {forms or 'none'}."
+    return Verdict(gate="scales", passed=True, detail=detail if quantized else "No tensor has a scale.")
+
+
+def _scale_fault(tensor: Any) -> str | None:
+    scales, axis = tensor.quantization.scale, tensor.quantization.quantizedDimension
+    zero_points, shape = reading.integers(tensor.quantization.zeroPoint), reading.integers(tensor.shape)
+    if len(wrong := scales[~((scales >= MIN_SCALE) & (scales <= MAX_SCALE))]):
+        return f"has a scale of {wrong[0]:.3g}, outside {MIN_SCALE:.0e} to {MAX_SCALE:.0e}"
+    if len(zero_points) != len(scales) or (len(scales) > 1 and shape[axis : axis + 1] != (len(scales),)):
+        return f"has {len(scales)} scales and {len(zero_points)} zero points for axis {axis} of {list(shape)}"
+    low, high = {"int8": (-128, 127), "uint8": (0, 255)}.get(reading.dtype(tensor), (0, 0))
+    if outside := [point for point in zero_points if not low <= point <= high]:
+        return f"has a zero point of {outside[0]}, outside {low} to {high}"
+    return None
+
+
+def _layer_forms(file: reading.File) -> Counter[str]:
+    """How the convolutions and dense layers compute, which in one mode may differ from layer to layer."""
+    forms: Counter[str] = Counter()
+    for subgraph in file.model.subgraphs:
+        for operator in subgraph.operators or ():
+            if file.op(operator) in LAYERS:
+                result, weights = (
+                    reading.dtype(subgraph.tensors[at]) for at in (operator.outputs[0], operator.inputs[1])
+                )
+                kind = "with calibrated ranges" if result == "int8" else "with dynamic ranges"
+                forms[f"in int8 {kind}" if weights == "int8" else "computed in float"] += 1
+    return forms

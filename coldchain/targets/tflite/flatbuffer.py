@@ -1,0 +1,163 @@
+"""A model of LiteRT's ops as a file: a small flatbuffer, then the data of its constants, streamed."""
+
+import struct
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+from ai_edge_litert import schema_py_generated as schema
+
+from coldchain.graph import constants
+from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model, Node, Value
+from coldchain.targets.tflite import builtins, tensors, versions
+from coldchain.targets.tflite.tensors import Payload
+
+ALIGNMENT = 64  # XNNPACK also reads a little past the end of a tensor, so this much follows the last one
+FLATBUFFER_LIMIT = 2**31 - 2**27  # for the data; the rest is left to the graph
+LENGTH = struct.Struct("<I")
+
+
+def save(model: Model, path: Path) -> None:
+    writer = _Writer(model)
+    starts, end = [], 0
+    for payload in writer.payloads:
+        starts.append(_aligned(end + LENGTH.size))
+        end = starts[-1] + payload.size
+    placed = list(zip(starts, writer.payloads, strict=True))
+    if end < FLATBUFFER_LIMIT:
+        header = writer.pack([_VectorAhead(start - LENGTH.size) for start in starts])
+    else:
+        header = b""
+        for _ in range(2):  # these offsets count from the start of the file, and the first pass tells its length
+            header = writer.pack([_external(len(header) + start, payload.size) for start, payload in placed])
+    with path.open("wb") as file:
+        file.write(header)
+        for start, payload in placed:
+            file.write(bytes(len(header) + start - LENGTH.size - file.tell()))
+            file.write(LENGTH.pack(payload.size % 2**32))
+            file.writelines(payload.chunks())
+        file.write(bytes(ALIGNMENT))
+
+
+class _VectorAhead:
+    """An ordinary buffer, whose bytes the builder never sees: it counts from its end, and they lie beyond."""
+
+    def __init__(self, distance: int) -> None:
+        self.distance = distance
+
+    def Pack(self, builder: Any) -> Any:
+        schema.BufferStart(builder)
+        builder.PrependUOffsetTRelativeSlot(0, -self.distance, 0)
+        return schema.BufferEnd(builder)
+
+
+def _external(offset: int, size: int) -> Any:
+    return schema.BufferT(offset=offset, size=size)
+
+
+def _aligned(position: int) -> int:
+    return -(-position // ALIGNMENT) * ALIGNMENT
+
+
+class _Writer:
+    def __init__(self, model: Model) -> None:
+        self.payloads: list[Payload] = []
+        self._buffers: dict[Hashable, int] = {}
+        self._codes: dict[tuple[str, int], int] = {}
+        self._initializer = model.initializer
+        # Code that ignores signatures runs the first subgraph.
+        entries = dict(sorted(model.entries.items(), key=lambda entry: entry[0] != DEFAULT_ENTRY))
+        graphs = [*entries.values(), *(graph for root in model.roots() for graph in root.graphs())]
+        self._positions = {graph: position for position, graph in enumerate(dict.fromkeys(graphs))}
+        names = {graph: name for name, graph in entries.items()}
+        self._subgraphs = [self._subgraph(graph, names.get(graph)) for graph in self._positions]
+        self._signatures = [self._signature(name, graph) for name, graph in entries.items()]
+
+    def pack(self, buffers: list[Any]) -> bytes:
+        model = schema.ModelT(
+            version=3,
+            description="coldchain",
+            operatorCodes=[_operator_code(op, version) for op, version in self._codes],
+            subgraphs=self._subgraphs,
+            buffers=[schema.BufferT(), *buffers],  # the first stands for "no data"
+            signatureDefs=self._signatures,
+        )
+        builder = flatbuffers.Builder()
+        builder.Prep(ALIGNMENT, 0)
+        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+        return bytes(builder.Output())
+
+    def _subgraph(self, graph: Graph, entry: str | None) -> Any:
+        running, fixed = constants.split(graph)
+        values = [*(value for node in running for value in node.outputs), *fixed]
+        index = {value: position for position, value in enumerate(values)}
+        edges = {value: name for name, value in (*graph.inputs.items(), *graph.outputs.items())} if entry else {}
+        operators = [self._operator(node, index) for node in running if node.op not in ("Placeholder", tensors.STORED)]
+        if entry and self._initializer:
+            operators.insert(0, self._operator(Node("CALL_ONCE", [], [], {"initSubgraphIndex": self._initializer}), {}))
+        return schema.SubGraphT(
+            name=entry or f"function_{self._positions[graph]}",
+            tensors=[self._tensor(value, edges.get(value) or _name(value, index[value])) for value in values],
+            inputs=[index[value] for value in graph.inputs.values()],
+            outputs=[index[value] for value in graph.outputs.values()],
+            operators=operators,
+        )
+
+    def _signature(self, name: str, graph: Graph) -> Any:
+        def named(names: dict[str, Value], indices: list[int]) -> list[Any]:
+            return [schema.TensorMapT(name=name, tensorIndex=at) for name, at in zip(names, indices, strict=True)]
+
+        subgraph = self._subgraphs[self._positions[graph]]
+        return schema.SignatureDefT(
+            signatureKey=name,
+            subgraphIndex=self._positions[graph],
+            inputs=named(graph.inputs, subgraph.inputs),
+            outputs=named(graph.outputs, subgraph.outputs),
+        )
+
+    def _operator(self, node: Node, index: dict[Value, int]) -> Any:
+        operator = schema.OperatorT(
+            opcodeIndex=self._codes.setdefault((node.op, versions.op_version(node)), len(self._codes)),
+            inputs=[index[value] for value in node.inputs],
+            outputs=[index[value] for value in node.outputs],
+        )
+        if table := builtins.BUILTINS[node.op].options:
+            options = {
+                name: self._positions[value] if isinstance(value, Graph) else value
+                for name, value in node.attrs.items()
+                if name != tensors.QUANTIZATION
+            }
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{table}Options")
+            operator.builtinOptions = getattr(schema, f"{table}OptionsT")(**options)
+        return operator
+
+    def _tensor(self, value: Value, name: str) -> Any:
+        shape = value.inferred_shape or ()
+        tensor = schema.TensorT(
+            name=name,
+            type=builtins.type_code(value.dtype),
+            shape=[1 if size is None else size for size in shape],
+            shapeSignature=[-1 if size is None else size for size in shape] if None in shape else None,
+            hasRank=value.inferred_shape is not None,
+        )
+        if payload := tensors.payload_of(value):
+            if payload.key not in self._buffers:
+                self.payloads.append(payload)
+                self._buffers[payload.key] = len(self.payloads)
+            tensor.buffer = self._buffers[payload.key]
+        if grid := tensors.grid_of(value):
+            tensor.quantization = schema.QuantizationParametersT(
+                scale=grid.scales, zeroPoint=grid.zero_points, quantizedDimension=grid.axis
+            )
+        return tensor
+
+
+def _name(value: Value, position: int) -> str:
+    return f"{(constants.label(value) if constants.is_constant(value) else value.node.name) or value.op}:{position}"
+
+
+def _operator_code(op: str, version: int) -> Any:
+    code = getattr(schema.BuiltinOperator, op)
+    one_byte = min(code, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
+    return schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=one_byte, version=version)

@@ -1,0 +1,79 @@
+"""Turn an optimized model into LiteRT's builtin ops, or name all that stands in the way."""
+
+from collections import defaultdict
+
+from coldchain.errors import UnsupportedError
+from coldchain.graph import constants, rewriting
+from coldchain.graph.ir import Model, Node
+from coldchain.graph.rewrites import cleanup, ranks
+from coldchain.targets.tflite.builtins import BUILTINS, STORABLE
+from coldchain.targets.tflite.rewrites import (
+    activations,
+    arithmetic,
+    control,
+    fusing,
+    indexing,
+    lists,
+    tables,
+    translating,
+    windows,
+)
+
+MAX_RANK = 6  # XNNPACK takes no more, and some kernels abort the process above their limit
+RANKS = dict.fromkeys(ranks.LOWERERS, 5) | {"Transpose": 6}  # older runtimes stop sooner than this one
+LOWER_RANKS = {"BATCH_MATMUL": 5, "PAD": 5, "PADV2": 5}
+ANY_RANK = ("RESHAPE", "SHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST", "GATHER", "WHILE", "IF", "GELU")
+PLACES_SHOWN = 3
+
+
+def legalize(model: Model) -> None:
+    control.drop_checks(model)
+    tables.embed(model)
+    lists.densify(model)
+    rewriting.apply(model, control.REWRITES)
+    rewriting.apply(model, [cleanup.fold_small_constants, *activations.REWRITES])
+    control.give_outputs_their_own_tensors(model)
+    to_builtins = [
+        cleanup.fold_small_constants,
+        cleanup.drop_cast,
+        *ranks.limit_ranks(RANKS),
+        *arithmetic.REWRITES,
+        *windows.REWRITES,
+        *indexing.REWRITES,
+        *translating.REWRITES,
+        *fusing.REWRITES,
+    ]
+    rewriting.apply(model, to_builtins)
+    control.give_outputs_their_own_tensors(model)
+    _refuse_leftovers(model)
+
+
+def _refuse_leftovers(model: Model) -> None:
+    places: dict[str, dict[str, None]] = defaultdict(dict)
+    for graph in (graph for root in model.roots() for graph in root.graphs()):
+        for node in constants.split(graph)[0]:
+            if obstacle := _obstacle(node):
+                places[obstacle][node.name] = None
+    lines = []
+    for obstacle, names in sorted(places.items()):
+        shown = ", ".join(list(filter(None, names))[:PLACES_SHOWN])
+        lines.append(f"  {obstacle}" + (f" (at {shown})" if shown else ""))
+    if lines:
+        advice = "Move that work out of the model, or release it as a saved_model target."
+        raise UnsupportedError("\n".join(["TFLite has no builtin kernel for:", *lines, advice]))
+
+
+def _obstacle(node: Node) -> str | None:
+    if node.op == "Placeholder":
+        return None if node.output.dtype in STORABLE else f"an input of type {node.output.dtype}"
+    if node.op not in BUILTINS:
+        return node.op
+    kernel, values = BUILTINS[node.op], [*node.inputs, *node.outputs]
+    if node.inputs and (dtype := node.inputs[kernel.operand].dtype) not in kernel.dtypes:
+        return f"{node.op} on {dtype}"
+    if dtype := next((value.dtype for value in values if value.dtype not in STORABLE), ""):
+        return f"{node.op} on {dtype}"
+    rank = max(len(value.inferred_shape or ()) for value in values)
+    if node.op not in ANY_RANK and rank > LOWER_RANKS.get(node.op, MAX_RANK):
+        return f"{node.op} at rank {rank}"
+    return None

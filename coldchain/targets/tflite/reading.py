@@ -1,0 +1,76 @@
+"""Any TFLite file as the schema's objects. Its weights stay on disk."""
+
+import math
+import mmap
+import re
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ai_edge_litert import schema_py_generated as schema
+
+from coldchain.errors import GateError
+
+OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+TYPE_NAMES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
+
+
+@dataclass(frozen=True)
+class File:
+    model: Any
+    size: int
+
+    def op(self, operator: Any) -> str:
+        return op_name(self.model.operatorCodes[operator.opcodeIndex])
+
+    def stored_bytes(self, tensor: Any) -> int:
+        buffer = self.model.buffers[tensor.buffer]
+        return int(buffer.size) if buffer.data is None else len(buffer.data)
+
+    def tensors(self) -> list[Any]:
+        return [tensor for subgraph in self.model.subgraphs for tensor in subgraph.tensors or ()]
+
+
+def read(path: Path) -> File:
+    try:
+        with path.open("rb") as stream:
+            data = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        if not schema.Model.ModelBufferHasIdentifier(data, 0):
+            raise ValueError("it does not start as one")
+        model = schema.ModelT.InitFromPackedBuf(data, 0)
+        if not model.subgraphs or not model.buffers:
+            raise ValueError("it has no graph")
+        if (end := max(buffer.offset + buffer.size for buffer in model.buffers)) > len(data):
+            raise ValueError(f"its weights run to byte {end:,}, but it has {len(data):,}")
+    except (OSError, ValueError, TypeError, IndexError, struct.error) as error:
+        raise GateError(f"{path.name} is truncated or is not a TFLite model ({error}).") from error
+    return File(model, len(data))
+
+
+def op_name(code: Any) -> str:
+    name = OP_NAMES.get(max(code.builtinCode, code.deprecatedBuiltinCode), f"op {code.builtinCode}")
+    return text(code.customCode) if name == "CUSTOM" else name
+
+
+def dtype(tensor: Any) -> str:
+    return TYPE_NAMES.get(tensor.type, f"type {tensor.type}")
+
+
+def shape(tensor: Any) -> tuple[int, ...]:
+    """-1 is a dynamic dimension."""
+    return integers(tensor.shape if tensor.shapeSignature is None else tensor.shapeSignature)
+
+
+def integers(vector: Any) -> tuple[int, ...]:
+    return () if vector is None else tuple(map(int, vector))
+
+
+def text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
+
+
+def nbytes(tensor: Any) -> int:
+    """0 where the type has no whole number of bytes."""
+    bits = re.search(r"\d+", dtype(tensor).replace("bool", "8"))
+    return math.prod(integers(tensor.shape)) * (int(bits[0]) // 8 if bits else 0)

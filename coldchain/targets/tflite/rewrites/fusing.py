@@ -1,0 +1,76 @@
+"""Rewrites among LiteRT's own ops."""
+
+from ai_edge_litert import schema_py_generated as schema
+
+from coldchain.graph import constants, ops
+from coldchain.graph.ir import Node
+from coldchain.graph.rewriting import Replacement, rewrite, used_once
+from coldchain.targets.tflite.builtins import BUILTINS, LAYERS
+from coldchain.targets.tflite.rewrites import instead
+
+ACTIVATION = "fusedActivationFunction"
+WIDER = {
+    **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), "int32"),
+    **dict.fromkeys(("float16", "bfloat16"), "float32"),
+    "uint32": "int64",
+}
+
+
+@rewrite(*BUILTINS)
+def compute_in_wider_type(node: Node) -> Replacement:
+    """op(x) = narrow(op(widen(x))), where there is no kernel for the narrow type."""
+    kernel = BUILTINS[node.op]
+    dtype = node.inputs[kernel.operand].dtype if node.inputs else None
+    if dtype is None or dtype in kernel.dtypes or WIDER.get(dtype) not in kernel.dtypes:
+        return None
+    inputs = [ops.cast(x, WIDER[dtype]) if x.dtype == dtype else x for x in node.inputs]
+    types = [(WIDER[dtype] if out.dtype == dtype else out.dtype, out.inferred_shape) for out in node.outputs]
+    wide = Node(node.op, inputs, types, node.attrs, node.name)
+    return [ops.cast(new, old.dtype) for new, old in zip(wide.outputs, node.outputs, strict=True)]
+
+
+@rewrite("ADD")
+def fuse_bias(node: Node) -> Replacement:
+    """layer(x, w, b) + c = layer(x, w, b + c), for a constant with one number per channel."""
+    for layer, bias in (node.inputs, node.inputs[::-1]):
+        if layer.op not in LAYERS or layer.node.attrs.get(ACTIVATION) or not used_once(layer):
+            continue
+        if (
+            constants.is_constant(bias)
+            and 0 < bias.rank <= layer.rank
+            and bias.size == bias.shape[-1] == layer.shape[-1]
+        ):
+            at = LAYERS[layer.op].bias
+            bias = ops.reshape(bias, [-1])
+            earlier = [old for old in layer.node.inputs[at:] if constants.scalar(old) != 0]
+            operands = [*layer.node.inputs[:at], ops.add(*earlier, bias) if earlier else bias]
+            return instead(layer.node, layer.op, operands, **(layer.node.attrs | node.attrs))
+    return None
+
+
+@rewrite("RELU", "RELU6")
+def fuse_activation(node: Node) -> Replacement:
+    x = node.inputs[0]
+    if x.op not in (*LAYERS, "ADD") or x.node.attrs.get(ACTIVATION) or not used_once(x):
+        return None
+    activation = getattr(schema.ActivationFunctionType, node.op)
+    return instead(x.node, x.op, x.node.inputs, **(x.node.attrs | {ACTIVATION: activation}))
+
+
+@rewrite("RESHAPE")
+def dense_keeps_leading_axes(node: Node) -> Replacement:
+    """unflatten(dense(flatten(x))) = dense(x)."""
+    dense = node.inputs[0]
+    if dense.op != "FULLY_CONNECTED" or not used_once(dense) or dense.node.inputs[0].op != "RESHAPE":
+        return None
+    flat, *parameters = dense.node.inputs
+    x, result = flat.node.inputs[0], node.output
+    if x.rank < 2 or x.shape != (*result.shape[:-1], flat.shape[-1]) or x.shape.count(None) > 1:
+        return None
+    if result.shape[-1] != dense.shape[-1] or x.shape[-1] is None:
+        return None
+    options = dense.node.attrs | {"keepNumDims": True}
+    return Node(dense.op, [x, *parameters], [(result.dtype, result.shape)], options, dense.node.name).outputs
+
+
+REWRITES = [compute_in_wider_type, fuse_bias, fuse_activation, dense_keeps_leading_axes]

@@ -1,0 +1,126 @@
+"""Ops that move numbers about, where LiteRT has no kernel or a narrower one."""
+
+from functools import reduce
+
+import numpy as np
+
+from coldchain.graph import constants, ops
+from coldchain.graph.ir import Node, Value
+from coldchain.graph.rewriting import Replacement
+from coldchain.targets.tflite.rewrites import as_value, at_run_time, instead, shape_of
+
+
+def update_row(x: Value, index: Value, row: Value) -> Value:
+    """x with x[index] = row. `index` is a vector, and runtimes do this in place."""
+    depth = index.size or 0
+    start = ops.concat([ops.cast(index, "int32"), *([ops.vector([0] * row.rank)] if row.rank else [])], 0)
+    block = ops.reshape(row, [*[1] * depth, *ops.sizes(row)])
+    return ops.emit("DYNAMIC_UPDATE_SLICE", [x, block, start], x.dtype, x.shape)
+
+
+@at_run_time("TensorScatterAdd", "TensorScatterSub")
+def scatter_sum(node: Node) -> Value:
+    """x ± the updates scattered into zeros."""
+    x, indices, updates = node.inputs
+    (sums,) = instead(node, "ScatterNd", [ops.cast(indices, "int32"), updates, shape_of(x)])
+    return ops.add(x, sums) if node.op == "TensorScatterAdd" else ops.sub(x, sums)
+
+
+@at_run_time("TensorScatterUpdate", "TensorScatterMax", "TensorScatterMin")
+def scatter_by_segments(node: Node) -> Value | None:
+    """Each row of x that the indices can reach is a segment. Of several updates to one row, the last stays."""
+    x, indices, updates = node.inputs
+    depth = indices.shape[-1]
+    if not depth:
+        return None
+    sizes = ops.sizes(x)
+    if node.op == "TensorScatterUpdate" and indices.size == depth:
+        return update_row(x, ops.reshape(indices, [depth]), ops.reshape(updates, sizes[depth:]))
+    count, width = ops.product(sizes[:depth]), ops.product(sizes[depth:])
+    steps = ops.vector([ops.product(sizes[axis + 1 : depth]) for axis in range(depth)])
+    ids = ops.reduce("Sum", ops.mul(ops.reshape(ops.cast(indices, "int32"), [-1, depth]), steps), [1])
+    old, new = ops.reshape(x, [count, width]), ops.reshape(updates, [*ops.sizes(ids), width])
+
+    def by_segment(op: str, data: Value) -> Value:
+        return ops.emit(op, [data, ids, as_value(count)], data.dtype, (old.shape[0], *data.shape[1:]))
+
+    if node.op == "TensorScatterUpdate":
+        # The rows to choose from are the old ones, then the updates: the highest number wins.
+        last = by_segment("UnsortedSegmentMax", ops.add(_iota(ops.sizes(ids)[0]), count))
+        rows = ops.gather(ops.concat([old, new], 0), ops.elementwise("Maximum", last, _iota(count)))
+    else:
+        kind = node.op.removeprefix("TensorScatter")
+        best = by_segment(f"UnsortedSegment{kind}", new)
+        limits = np.finfo(x.dtype) if "float" in x.dtype else np.iinfo(x.dtype)
+        untouched = ops.elementwise("Equal", best, np.asarray(limits.min if kind == "Max" else limits.max))
+        rows = ops.select(untouched, old, ops.elementwise(f"{kind}imum", best, old))
+    return ops.reshape(rows, sizes)
+
+
+@at_run_time("ReverseV2")
+def reverse_one_axis_at_a_time(node: Node) -> Value | None:
+    x, axes = node.inputs[0], constants.integers(node.inputs[1])
+    if axes is None or (len(axes) == 1 and node.inputs[1].dtype == "int32"):
+        return None
+    return reduce(lambda y, axis: instead(node, "ReverseV2", [y, ops.vector([axis])])[0], axes, x)
+
+
+@at_run_time("Select")
+def select_rows(node: Node) -> Value:
+    """The old Select lines a vector of conditions up with the first axis."""
+    condition, a, b = node.inputs
+    if condition.rank == 1 < a.rank:
+        condition = ops.reshape(condition, [-1, *[1] * (a.rank - 1)])
+    return ops.select(condition, a, b)
+
+
+@at_run_time("Size", "Rank", "ShapeN")
+def from_shape(node: Node) -> Replacement:
+    shapes = [ops.cast(shape_of(x), node.output.dtype) for x in node.inputs]
+    if node.op == "ShapeN":
+        return shapes
+    return ops.reduce("Prod", shapes[0], [0]) if node.op == "Size" else ops.const(node.inputs[0].rank, "int32")
+
+
+@at_run_time("Slice", "BroadcastTo", "Fill", "Reshape")
+def known_sizes(node: Node) -> Replacement:
+    """A size that is read at run time takes the op off XNNPACK, and all that follows it off the memory plan."""
+    position = 0 if node.op == "Fill" else len(node.inputs) - 1
+    shape = node.output.shape
+    inferable = node.op == "Reshape" and shape.count(None) == 1 and 0 not in shape
+    if constants.is_constant(node.inputs[position]) or (None in shape and not inferable):
+        return None
+    inputs = list(node.inputs)
+    inputs[position] = ops.const([-1 if size is None else size for size in shape], inputs[position].dtype)
+    return instead(node, node.op, inputs)
+
+
+# Where each op has operands that its kernel reads as int32 only.
+INT32_OPERANDS = {
+    **dict.fromkeys(("All", "Any", "Max", "Min", "Mean", "Prod", "Sum", "Cumsum", "Reshape", "Transpose"), (1,)),
+    **dict.fromkeys(("UnsortedSegmentMax", "UnsortedSegmentMin", "UnsortedSegmentProd", "UnsortedSegmentSum"), (1, 2)),
+    **dict.fromkeys(("SpaceToBatchND", "BatchToSpaceND"), (1, 2)),
+    "ScatterNd": (0, 2),
+    "StridedSlice": (1, 2, 3),
+}
+
+
+@at_run_time(*INT32_OPERANDS)
+def narrow_indices(node: Node) -> Replacement:
+    inputs = [ops.cast(x, "int32") if at in INT32_OPERANDS[node.op] else x for at, x in enumerate(node.inputs)]
+    return None if inputs == node.inputs else instead(node, node.op, inputs, **node.attrs)
+
+
+def _iota(count: ops.Size) -> Value:
+    return ops.emit("Range", [as_value(0), as_value(count), as_value(1)], "int32", ops.shape_from([count]))
+
+
+REWRITES = [
+    scatter_sum,
+    scatter_by_segments,
+    reverse_one_axis_at_a_time,
+    select_rows,
+    from_shape,
+    known_sizes,
+    narrow_indices,
+]
