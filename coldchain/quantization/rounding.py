@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,7 +61,31 @@ class Rounded:
         return array
 
 
-def weights(model: Model) -> dict[Value, Weight]:
+def channel_axes(consumer: Node, position: int) -> tuple[int, ...] | None:
+    """The axes of an operand that the consumer never sums over, or along which it picks. None: do not round."""
+    if consumer.op not in TOLERANT:
+        return None
+    last = consumer.inputs[position].rank - 1
+    if consumer.op in PRODUCTS and position < 2:
+        flags = ("transpose_b", "adj_y") if position else ("transpose_a", "adj_x")
+        flipped = any(consumer.attrs.get(flag) for flag in flags)
+        return (*range(last - 1), last if flipped != bool(position) else last - 1)
+    if consumer.op in DEPTHWISE:
+        return (last - 1, last)
+    if consumer.op in TRANSPOSED:
+        return (last - 1,)
+    picked: tuple[int, ...] = ()
+    if consumer.op == "GatherV2":
+        picked = ((constants.integers(consumer.inputs[2]) or [0])[0] % (last + 1),)
+    elif consumer.op == "GatherNd":
+        picked = tuple(range((consumer.inputs[1].inferred_shape or (1,))[-1] or 1))
+    elif consumer.op.endswith("While") and last > 1:
+        picked = (0,)
+    # What is picked is a row of an embedding, or a matrix out of the stacked layers of a scan.
+    return picked if picked and len(picked) >= last else tuple(sorted({*picked, last}))
+
+
+def weights(model: Model, axes_of: Callable[[Node, int], tuple[int, ...] | None] = channel_axes) -> dict[Value, Weight]:
     """The constants of `constants.split` that may be rounded, functions included. No weight is read here."""
     uses: dict[str, list[tuple[Value, Node | None, int]]] = defaultdict(list)
     for graph in (graph for entry in model.entries.values() for graph in entry.graphs()):
@@ -74,13 +99,13 @@ def weights(model: Model) -> dict[Value, Weight]:
     found: dict[Value, Weight] = {}
     taken: Counter[str] = Counter()
     for places in uses.values():
-        consumers = [(node, at) for _, node, at in places if node is not None and node.op in TOLERANT]
-        if len(consumers) == len(places):
+        choices = [axes for _, node, at in places if node and (axes := axes_of(node, at)) is not None]
+        if len(choices) == len(places):
             value = places[0][0]
             label = constants.label(value) or "constant"
             taken[label] += 1
             name = label if taken[label] == 1 else f"{label}#{taken[label]}"
-            weight = Weight(name, value, _worth_scaling(value, channel_axes(*consumers[0])))
+            weight = Weight(name, value, _worth_scaling(value, choices[0]))
             found |= {same: weight for same, _, _ in places}
     return found
 
@@ -93,24 +118,6 @@ def identity(value: Value) -> str:
         operands = [keys[operand.node] for operand in node.inputs]
         keys[node] = digest_of(node.op, node.output.dtype, node.output.inferred_shape, attrs, operands)
     return keys[value.node]
-
-
-def channel_axes(consumer: Node, position: int) -> tuple[int, ...]:
-    """The axes of an operand that the consumer never sums over, or along which it picks."""
-    last = consumer.inputs[position].rank - 1
-    if consumer.op in PRODUCTS and position < 2:
-        flags = ("transpose_b", "adj_y") if position else ("transpose_a", "adj_x")
-        flipped = any(consumer.attrs.get(flag) for flag in flags)
-        return (*range(last - 1), last if flipped != bool(position) else last - 1)
-    if consumer.op in DEPTHWISE:
-        return (last - 1, last)
-    if consumer.op in TRANSPOSED:
-        return (last - 1,)
-    if consumer.op == "GatherV2":
-        return ((constants.integers(consumer.inputs[2]) or [0])[0] % (last + 1),)
-    if consumer.op.endswith("While") and last > 1:  # the stacked layers of a scan
-        return (0, last)
-    return (last,)
 
 
 def has_sentinels(array: Array) -> bool:

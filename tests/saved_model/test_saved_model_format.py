@@ -124,7 +124,7 @@ def test_a_bfloat16_weight_keeps_its_size(tmp_path):
 
 
 def test_inputs_may_be_unused_or_returned_and_outputs_constant():
-    inputs = {name: ops.placeholder("float32", (2,), name) for name in ("x", "X", "class", "a.b")}
+    inputs = {name: ops.placeholder("float32", (2,), name) for name in ("x", "X", "unused", "a.b")}
     outputs = {"x": inputs["X"], "same": inputs["X"], "other": inputs["a.b"], "fixed": ops.const([1, 2], "int32")}
     arrays = {name: np.full(2, index, "float32") for index, name in enumerate(inputs)}
     got = support.run_model(model_of(inputs, outputs), arrays, "tensorflow")

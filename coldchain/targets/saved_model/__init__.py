@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import keyword
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from coldchain.config.target import WarehouseTarget
+from coldchain.errors import UnsupportedError
 from coldchain.results import Layer, Signature, Traced, Verdict
 from coldchain.targets.base import Description, Format, Plan, Runtime
 
@@ -27,6 +29,14 @@ class SavedModel(Format[SavedModelTarget]):
     modes: ClassVar[dict[str, int]] = {"int8": 8, "float16": 16, "none": 32}
     runtime_module = "coldchain.targets.saved_model.runtime"
     options = SavedModelTarget
+
+    def check(self, target: SavedModelTarget, traced: Traced) -> None:
+        for signature in traced.signatures.values():
+            for name in filter(keyword.iskeyword, signature.inputs):
+                raise UnsupportedError(
+                    f"TensorFlow cannot load a SavedModel with an input called {name!r}, which is a Python keyword. "
+                    "Rename it under `inputs`."
+                )
 
     def legalize(self, model: Model) -> None:
         from coldchain.targets.saved_model.legalizing import legalize
@@ -55,10 +65,9 @@ class SavedModel(Format[SavedModelTarget]):
         return examine(folder)
 
     def largest_tensors(self, folder: Path, model: Model, inputs: Arrays) -> list[tuple[str, int]]:
-        from coldchain.graph.liveness import largest_tensors
+        from coldchain.graph import liveness
 
-        graph = next(graph for graph in model.entries.values() if graph.inputs.keys() == inputs.keys())
-        return largest_tensors(graph, inputs)
+        return liveness.largest_tensors(liveness.entry_for(model, inputs), inputs)
 
     def oldest_runtime(self, folder: Path) -> str:
         from coldchain.targets.saved_model.examining import oldest_runtime

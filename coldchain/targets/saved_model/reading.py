@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 from coldchain.errors import ColdchainError
+from coldchain.graph.ir import Shape
 from coldchain.results import Signature, TensorSpec
 from coldchain.targets.base import Description
 
@@ -42,23 +43,18 @@ def node_defs(meta_graph: Any) -> Iterator[Any]:
         yield from function.node_def
 
 
-def spec_of(dtype: str, shape: Any) -> TensorSpec:
-    """TensorFlow does not name dynamic dimensions, so they are named after their axis."""
-    if shape is None:
-        return TensorSpec(dtype=dtype, shape=None)
-    words = ["batch", *(f"axis_{axis}" for axis in range(1, len(shape)))]
-    return TensorSpec(
-        dtype=dtype, shape=tuple(words[axis] if size is None else size for axis, size in enumerate(shape))
-    )
+def type_of(tensor_info: Any) -> tuple[str, Shape | None]:
+    shape = tf.TensorShape(tensor_info.tensor_shape)
+    dtype = tf.as_dtype(tensor_info.dtype).base_dtype.name if tensor_info.dtype else "composite"
+    return dtype, None if shape.rank is None else tuple(shape.as_list())
 
 
 def specs(tensor_infos: Any) -> dict[str, TensorSpec]:
-    found = {}
-    for name, info in sorted(tensor_infos.items()):
-        shape = tf.TensorShape(info.tensor_shape)
-        dtype = tf.as_dtype(info.dtype).base_dtype.name if info.dtype else "composite"
-        found[name] = spec_of(dtype, None if shape.rank is None else shape.as_list())
-    return found
+    types = {name: type_of(info) for name, info in sorted(tensor_infos.items())}
+    return {
+        name: TensorSpec(dtype=dtype, shape=shape and tuple("any" if size is None else size for size in shape))
+        for name, (dtype, shape) in types.items()
+    }
 
 
 def saved_variables(folder: Path) -> dict[str, tuple[Any, list[int]]]:

@@ -1,0 +1,103 @@
+"""From an opened source to a model: inline, refuse what has state, read the weights, infer the shapes."""
+
+
+import numpy as np
+
+from coldchain.errors import ColdchainError, UnsupportedError
+from coldchain.graph import constants, from_tensorflow, ops, rewriting, to_tensorflow
+from coldchain.graph.ir import Graph, Model, Node, Value
+from coldchain.graph.rewriting import rewrite
+from coldchain.results import Signature, TensorSpec
+from coldchain.sources.tensorflow import binding, refusals, tables
+from coldchain.sources.tensorflow.binding import Binding, Request, Wishes
+from coldchain.sources.tensorflow.inlining import SAVED
+from coldchain.sources.tensorflow.program import Program
+from coldchain.targets.saved_model.runtime import own_words
+
+HALF = ("float16", "bfloat16")
+
+
+def convert(program: Program, request: Request) -> tuple[Model, dict[str, Binding]]:
+    chosen = binding.choose_signatures(request, program.signatures)
+    entries = {name: _Entry(program, signature, wishes) for name, (signature, wishes) in chosen.items()}
+    model = Model({name: entry.graph for name, entry in entries.items()})
+    tables.add_initializer(model, program.startup(model.all_nodes()))
+
+    weights: dict[str, Value] = {}
+
+    @rewrite(SAVED)
+    def read_variable(node: Node) -> Value:
+        if node.name not in weights:
+            label, array = program.variable(node.name)
+            weights[node.name] = ops.const(array, name=label)
+        return weights[node.name]
+
+    rewriting.apply(model, [read_variable])
+    model.entries = {name: _with_shapes(graph) for name, graph in model.entries.items()}
+    rewriting.apply(model, [drop_known_shape])
+    labels = {weight.node.name for weight in weights.values()}
+    for node in (node for graph in model.entries.values() for node in graph.nodes()):
+        if node.op == "Const" and node.name in labels and node.output.dtype != "string":
+            node.op = "Variable"  # only now, because constants help shape inference
+    return model, {name: entry.binding(model.entries[name]) for name, entry in entries.items()}
+
+
+def weight_bytes(model: Model) -> int:
+    sizes = {
+        node.attrs.get("memory_region_name", node.name): (node.output.size or 0) * np.dtype(node.output.dtype).itemsize
+        for node in model.all_nodes()
+        if node.op in ("Variable", *constants.LEAVES) and node.output.dtype != "string"
+    }
+    return sum(sizes.values())
+
+
+@rewrite("EnsureShape")
+def drop_known_shape(node: Node) -> Value | None:
+    """ensure_shape(x) = x, where x is known to have that shape."""
+    return node.inputs[0] if node.inputs[0].inferred_shape == node.output.inferred_shape else None
+
+
+class _Entry:
+    def __init__(self, program: Program, signature: str, wishes: Wishes) -> None:
+        self._source = signature
+        self._inputs = binding.bind_inputs(program, signature, wishes)
+        arguments = {name: _placeholder(name, spec) for name, (_, spec) in self._inputs.items()}
+        inlined = program.inline(signature, {own: arguments[name] for name, (own, _) in self._inputs.items()})
+        self._outputs = binding.bind_outputs(inlined.outputs, wishes)
+        results = {name: inlined.outputs[own] for name, own in self._outputs.items()}
+        results |= {name: ops.cast(value, "float32") for name, value in results.items() if value.dtype in HALF}
+        self.graph = Graph(arguments, results)
+
+        refusals.check(f"The signature {signature}", inlined.reached, self.graph.all_nodes())
+        fed = {value.node for value in arguments.values()}
+        if unfed := [node.name for node in self.graph.nodes() if node.op == "Placeholder" and node not in fed]:
+            raise UnsupportedError(
+                f"The signature {signature} needs the placeholders {', '.join(unfed)}, which are not among its inputs. "
+                "Export it again with them as inputs, or with tf.compat.v1.placeholder_with_default."
+            )
+
+    def binding(self, shaped: Graph) -> Binding:
+        outputs = {
+            name: TensorSpec(dtype=value.dtype, shape=binding.with_words(value.inferred_shape))
+            for name, value in shaped.outputs.items()
+        }
+        return Binding(
+            signature=Signature(inputs={name: spec for name, (_, spec) in self._inputs.items()}, outputs=outputs),
+            source=self._source,
+            inputs={name: own for name, (own, _) in self._inputs.items()},
+            outputs=self._outputs,
+        )
+
+
+def _placeholder(name: str, spec: TensorSpec) -> Value:
+    shape = spec.shape and tuple(size if isinstance(size, int) else None for size in spec.shape)
+    return ops.placeholder(spec.dtype, shape, name)
+
+
+def _with_shapes(graph: Graph) -> Graph:
+    try:
+        return from_tensorflow.read(to_tensorflow.export(graph))
+    except ValueError as error:
+        raise ColdchainError(
+            f"The model does not work on inputs of these shapes: {own_words(error)} Correct the shapes in `inputs`."
+        ) from error

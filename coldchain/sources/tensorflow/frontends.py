@@ -1,0 +1,104 @@
+"""A TensorFlow source is converted when it is first seen. Its digest is that of the result."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from coldchain import progress, versions
+from coldchain.config.schema import Config
+from coldchain.errors import UnsupportedError
+from coldchain.records import Record, digest_of
+from coldchain.results import Reference, Snapshot, StoredModel, Traced
+from coldchain.sources import fetching
+from coldchain.sources.base import Frontend
+from coldchain.sources.tensorflow import binding
+from coldchain.store.cache import remember
+
+if TYPE_CHECKING:
+    from coldchain.graph.ir import Model
+    from coldchain.sources.tensorflow.program import Program
+
+COMPILED = (
+    "The SavedModel was made by jax2tf or orbax-export. It is one XlaCallModule, which only TensorFlow can run. "
+    "Point `source.checkpoint` and `source.model` at the checkpoint and the JAX model that it was made from"
+)
+
+
+class Conversion(Record):
+    model: StoredModel
+    bindings: dict[str, binding.Binding]
+    weight_bytes: int
+    compiled: bool  # holds an XlaCallModule
+
+
+class TensorFlowFrontend(Frontend):
+    @abstractmethod
+    def open(self, path: Path) -> Program: ...
+
+    def trace(self, config: Config, snapshot: Snapshot) -> Traced:
+        from coldchain.sources.examples import collect
+
+        conversion = self._conversion(config, snapshot)
+        others = [name for name, target in config.targets.items() if target.format != "saved_model"]
+        if conversion.compiled and others:
+            raise UnsupportedError(f"{COMPILED}, or remove the targets {', '.join(others)}.")
+        signatures = {
+            name: binding.name_dimensions(config, name, bound.signature) for name, bound in conversion.bindings.items()
+        }
+        return Traced(
+            digest=digest_of(conversion.model, conversion.bindings),
+            signatures=signatures,
+            examples=collect(config, signatures),
+            weight_bytes=conversion.weight_bytes,
+        )
+
+    def convert(self, config: Config, snapshot: Snapshot, traced: Traced) -> Model:
+        from coldchain.graph import storage
+
+        return storage.load(self._conversion(config, snapshot).model)
+
+    def reference(self, config: Config, snapshot: Snapshot, traced: Traced) -> Reference:
+        from coldchain.sources.tensorflow import referring
+
+        bindings = self._conversion(config, snapshot).bindings
+        with fetching.opened(snapshot) as path:
+            return referring.reference(self.open(path), bindings, traced.examples)
+
+    def _conversion(self, config: Config, snapshot: Snapshot) -> Conversion:
+        request = binding.request_of(config)
+
+        def convert() -> Conversion:
+            from coldchain.graph import storage
+            from coldchain.sources.tensorflow import converting
+
+            progress.say("reading the graph")
+            with fetching.opened(snapshot) as path:
+                model, bindings = converting.convert(self.open(path), request)
+            return Conversion(
+                model=storage.save(model),
+                bindings=bindings,
+                weight_bytes=converting.weight_bytes(model),
+                compiled=any(node.op == "XlaCallModule" for node in model.all_nodes()),
+            )
+
+        return remember((self.worker, snapshot.fingerprint, request, versions.fingerprint()), Conversion, convert)
+
+
+class SavedModelFrontend(TensorFlowFrontend):
+    worker = "tensorflow"
+
+    def open(self, path: Path) -> Program:
+        from coldchain.sources.tensorflow.saved_models import SavedModelProgram
+
+        return SavedModelProgram(path)
+
+
+class KerasFrontend(TensorFlowFrontend):
+    worker = "keras"
+
+    def open(self, path: Path) -> Program:
+        from coldchain.sources.tensorflow.keras_models import KerasProgram
+
+        return KerasProgram(path)

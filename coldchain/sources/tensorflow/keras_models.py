@@ -1,0 +1,175 @@
+"""A Keras model from a .keras or .h5 file, traced for inference. No code in the file is ever run."""
+
+import re
+import zipfile
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import keras
+import numpy as np
+import tensorflow as tf
+
+from coldchain.errors import ColdchainError, UnsupportedError
+from coldchain.graph import ops
+from coldchain.graph.ir import DEFAULT_ENTRY, Node, Shape, Value
+from coldchain.sources import names
+from coldchain.sources.tensorflow.inlining import SAVED, Inliner
+from coldchain.sources.tensorflow.program import Inlined, Program, Startup
+from coldchain.store.arrays import Array, Arrays
+from coldchain.store.home import scratch
+from coldchain.targets.saved_model.runtime import call_by_name, own_words
+
+EXPORT = "Load it where you trust it and have that code, call model.export('folder'), and use `source.saved_model`."
+
+
+class KerasProgram(Program):
+    ordered_inputs = True
+
+    def __init__(self, path: Path) -> None:
+        self.signatures = [DEFAULT_ENTRY]
+        self._path = path
+        self._model = _load(path)
+        self._structure = _input_structure(self._model)
+        self._variables: dict[str, Any] = {}
+        self._tables: dict[str, Any] = {}
+
+    def inputs(self, signature: str) -> dict[str, tuple[str, Shape | None]]:
+        leaves = keras.tree.flatten_with_path(self._structure)
+        if any(tensor.sparse or tensor.ragged for _, tensor in leaves):
+            raise UnsupportedError("The Keras model has sparse or ragged inputs. Build it on dense ones.")
+        keyed = isinstance(self._structure, dict)
+        paths = [tuple(map(str, path)) if keyed else (tensor.name,) for path, tensor in leaves]
+        types = [(tensor.dtype, tuple(tensor.shape)) for _, tensor in leaves]
+        return dict(zip(names.flat_names(paths), types, strict=True))
+
+    def inline(self, signature: str, feeds: dict[str, Value]) -> Inlined:
+        specs = [tf.TensorSpec(value.inferred_shape, value.dtype) for value in feeds.values()]
+        try:
+            function = self._function(self._in_float32).get_concrete_function(*specs)
+        except (ValueError, TypeError, NotImplementedError) as error:
+            raise ColdchainError(f"The Keras model cannot be traced: {own_words(error)} Check `inputs`.") from error
+        variables = {id(variable.handle): variable for variable in function.variables}
+        captured = [self._captured(tensor, variables.get(id(tensor))) for tensor in function.captured_inputs]
+        fed = dict(zip((tensor.name for tensor in function.inputs), (*feeds.values(), *captured), strict=True))
+        outputs = function.structured_outputs
+        if composite := [name for name, output in outputs.items() if not isinstance(output, tf.TensorSpec | tf.Tensor)]:
+            raise UnsupportedError(f"The output {', '.join(composite)} is sparse or ragged. Make it dense.")
+        inliner = Inliner(function.graph.as_graph_def())
+        effects = [f"^{op.name}" for op in function.graph.control_outputs]
+        results = inliner.run(fed, [*(tensor.name for tensor in function.outputs), *sorted(effects)])
+        by_name = dict(zip(sorted(outputs), results, strict=True))  # TensorFlow flattens a dict by key
+        return Inlined({name: by_name[name] for name in outputs}, inliner.reached)
+
+    def variable(self, name: str) -> tuple[str, Array]:
+        variable = self._variables[name]
+        return name, np.asarray(variable.numpy(), variable.dtype.as_numpy_dtype)
+
+    def startup(self, needed: list[Node]) -> Startup:
+        """Keras has filled the tables already. Their types show in how they are used."""
+        fills = {}
+        for find in (node for node in needed if node.op == "LookupTableFindV2"):
+            table, key_dtype, value_dtype = find.inputs[0], find.inputs[1].dtype, find.output.dtype
+            table.node.attrs = {"key_dtype": key_dtype, "value_dtype": value_dtype}
+            if table not in fills:
+                handle = self._tables[table.node.name]
+                pairs = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=key_dtype, Tvalues=value_dtype)
+                keys, values = (tensor.numpy() for tensor in pairs)
+                order = np.argsort(keys)  # a table's own order differs from one process to the next
+                operands = [table, ops.const(keys[order], name="keys"), ops.const(values[order], name="values")]
+                fills[table] = Node("LookupTableImportV2", operands, [])
+        return Startup(list(fills.values()))
+
+    def call(self, signature: str, inputs: Arrays) -> Arrays:
+        return self._call_eagerly(self._model, inputs)
+
+    def call_in_float32(self, signature: str, inputs: Arrays) -> Arrays | None:
+        return None if self._in_float32 is self._model else self._call_eagerly(self._in_float32, inputs)
+
+    @cached_property
+    def _in_float32(self) -> Any:
+        """A mixed-precision model has float32 weights, and is released computing in float32 too."""
+        if not _mixed_layers(self._model):
+            return self._model
+        model = _load(self._path)
+        for layer in _mixed_layers(model):
+            layer.dtype_policy = "float32"
+        return model
+
+    def _function(self, model: Any) -> Any:
+        return tf.function(lambda *tensors: self._apply(model, list(tensors)), autograph=False)
+
+    def _call_eagerly(self, model: Any, inputs: Arrays) -> Arrays:
+        order = self.inputs(DEFAULT_ENTRY)
+        return call_by_name(lambda **tensors: self._apply(model, [tensors[name] for name in order]), inputs)
+
+    def _apply(self, model: Any, tensors: list[Any]) -> dict[str, Any]:
+        outputs = model(keras.tree.pack_sequence_as(self._structure, tensors), training=False)
+        leaves = keras.tree.flatten_with_path(outputs)
+        prefix = () if isinstance(outputs, dict) else ("output",)
+        flat = names.flat_names([(*prefix, *map(str, path)) for path, _ in leaves])
+        return dict(zip(flat, (tensor for _, tensor in leaves), strict=True))
+
+    def _captured(self, tensor: Any, variable: Any) -> Value:
+        if variable is not None:
+            name = variable.name.removesuffix(":0")
+            while self._variables.setdefault(name, variable) is not variable:
+                name += "_"
+            return Node(SAVED, [], [(variable.dtype.name, None)], name=name).output
+        if tensor.dtype != tf.resource:
+            return ops.const(np.asarray(tensor.numpy(), tensor.dtype.as_numpy_dtype))
+        name = f"lookup_{len(self._tables)}"
+        self._tables[name] = tensor
+        return Node("HashTableV2", [], [("resource", ())], name=name).output
+
+
+def _load(path: Path) -> Any:
+    if keras.backend.backend() != "tensorflow":
+        raise ColdchainError(f"Keras is set to run on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
+    with scratch() as folder:
+        named = folder / f"model{_suffix(path)}"  # Keras goes by the name, and a URL may end in anything
+        named.symlink_to(path.absolute())
+        try:
+            return keras.saving.load_model(named, compile=False, safe_mode=True)
+        except Exception as error:  # Keras passes on whatever h5py, json or a layer raised
+            raise _explained(path, error) from error
+
+
+def _suffix(path: Path) -> str:
+    if (path / "config.json").is_file():
+        return ""
+    if path.is_file() and zipfile.is_zipfile(path):
+        return ".keras"
+    if path.is_file() and h5py.is_hdf5(path):
+        return ".h5"
+    fix = "Use `source.saved_model` for it." if (path / "saved_model.pb").exists() else "Save it with model.save()."
+    raise ColdchainError(f"{path.name} is truncated, or is not a .keras or .h5 file. {fix}")
+
+
+def _explained(path: Path, error: Exception) -> ColdchainError:
+    words = str(error)
+    if "safe_mode" in words or "unsafe" in words:
+        return UnsupportedError(f"{path.name} has a Lambda layer, whose Python code coldchain does not run. {EXPORT}")
+    if unknown := re.findall(
+        r"(?:Could not locate \w+|Unknown \w+(?: \w+)?:|Could not deserialize \w+) '([^']+)'", words
+    ):
+        return UnsupportedError(
+            f"{path.name} needs the custom object {unknown[-1]}, whose code it does not hold. {EXPORT}"
+        )
+    if "No model config" in words:
+        return ColdchainError(f"{path.name} holds weights but no model. Save it with model.save(), not save_weights().")
+    return ColdchainError(f"Keras {keras.__version__} cannot load {path.name}: {own_words(error)} {EXPORT}")
+
+
+def _input_structure(model: Any) -> Any:
+    try:
+        return getattr(model, "_functional", model).input  # a Sequential model keeps its inputs' structure there
+    except (AttributeError, ValueError) as error:
+        raise ColdchainError(
+            "The Keras model has no inputs. Start it with keras.Input(...), and save it again."
+        ) from error
+
+
+def _mixed_layers(model: Any) -> list[Any]:
+    return [layer for layer in model._flatten_layers() if layer.dtype_policy.name.startswith("mixed_")]

@@ -1,0 +1,57 @@
+"""The source model's own answers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import tensorflow as tf
+
+from coldchain import progress
+from coldchain.errors import ColdchainError
+from coldchain.results import Example, Reference
+from coldchain.sources.tensorflow.binding import Binding
+from coldchain.sources.tensorflow.program import Program
+from coldchain.store.arrays import put_arrays, read_arrays
+from coldchain.targets.saved_model.runtime import own_words
+from coldchain.validation.error import relative_error
+
+FIXES = {
+    "given": "Correct the examples.",
+    "random": "Give real `examples`.",
+    "cropped": "If it takes only certain sizes, fix them in `inputs`, or state them in `constraints`.",
+    "probe": "Give two different `examples` of one size.",
+}
+
+
+def reference(program: Program, bindings: dict[str, Binding], examples: Sequence[Example]) -> Reference:
+    outputs, own_error = [], 0.0
+    for number, example in enumerate(examples, 1):
+        progress.say(f"source model: example {number} of {len(examples)}")
+        bound = bindings[example.entry]
+        inputs = {bound.inputs[name]: array for name, array in read_arrays(example.inputs).items()}
+        try:
+            with _as_written():
+                answers, exact = program.call(bound.source, inputs), program.call_in_float32(bound.source, inputs)
+        except (tf.errors.OpError, ValueError) as error:
+            shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in inputs.items())
+            raise ColdchainError(
+                f"The source model fails on example {number} ({example.origin}; {shapes}): {own_words(error)} "
+                f"{FIXES[example.origin]}"
+            ) from error
+        specs = bound.signature.outputs
+        kept = {name: answers[own] for name, own in bound.outputs.items()}
+        kept |= {name: kept[name].astype("float32") for name in kept if specs[name].dtype == "float32"}
+        if exact:
+            floats = [name for name in kept if specs[name].dtype == "float32"]
+            own_error = max([own_error, *(relative_error(kept[name], exact[bound.outputs[name]]) for name in floats)])
+        outputs.append(put_arrays(kept))
+    return Reference(outputs=outputs, own_error=own_error)
+
+
+@contextmanager
+def _as_written() -> Iterator[None]:
+    """Grappler changes some answers, such as an argmin over ties, and takes longer than the calls."""
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})

@@ -1,0 +1,76 @@
+"""What cannot be frozen, named all at once and before any weight is read."""
+
+import re
+from collections.abc import Iterable
+
+from coldchain.errors import UnsupportedError
+from coldchain.graph import attributes
+from coldchain.graph.ir import Node
+from coldchain.sources.tensorflow.inlining import SAVED
+
+ASSIGNS = r"Assign.*|(Resource)?(Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)|(Sparse)?Apply.+|CountUpTo)"
+ASSIGNS += "|ResourceStridedSliceAssign|StridedSliceAssign|RngReadAndSkip|RngSkip|Stateful.*(Normal|Uniform|Binomial).*"
+FILLS_TABLE = r"LookupTable(Insert|Remove|Import).*|InitializeTable.*"
+OUTSIDE = r".*PyFunc.*|(Read|Write)File|MatchingFiles|Save(V2|Slices)?|Restore(V2|Slice)?|ImmutableConst|.*Reader(V2)?"
+OUTSIDE += "|LoadAndRemapMatrix|GenerateVocabRemapping|MergeV2Checkpoints|DebugIdentity.*"
+RANDOM = r"Random.*|Multinomial|(Parameterized)?TruncatedNormal|.*CandidateSampler|SampleDistortedBoundingBox.*"
+OLD_CONTROL_FLOW = r"Switch|Merge|(Ref)?(Enter|Exit)"
+# TensorFlow marks these as stateful, but they keep nothing from one call to the next.
+HARMLESS = r"HashTableV2|LookupTable(Find|Size|Export)V2|TensorArray.*|XlaCallModule|GuaranteeConst|Stack(P.+)?V2"
+
+# Op patterns, what such an op does, and the fix. The first three count even where no output needs their result.
+SIDE_EFFECTS = (
+    (ASSIGNS, "changes a variable", "Make the state an input and an output, and export with training=False."),
+    (FILLS_TABLE, "changes a lookup table", "Fill a tf.lookup.StaticHashTable when the model is built."),
+    (OUTSIDE, "calls Python or uses files", "Do that outside the model, or with TensorFlow's own ops."),
+)
+IN_RESULTS = (
+    (r"(Anonymous)?Mutable.*Table.*", "is a mutable lookup table", "Use a tf.lookup.StaticHashTable."),
+    (RANDOM, "draws new random numbers", "Export with training=False, or use tf.random.stateless_* with a seed."),
+    (OLD_CONTROL_FLOW, "is TensorFlow 1 control flow", "Export again after tf.compat.v1.enable_control_flow_v2()."),
+)
+MOST_NAMED = 5
+
+
+def check(what: str, reached: Iterable[Node], needed: Iterable[Node]) -> None:
+    """`reached` are all the ops that would run, and `needed` those that the results are computed from."""
+    faults: dict[tuple[str, str], dict[str, None]] = {}
+    findings = [(node, _matching(node, SIDE_EFFECTS)) for node in reached]
+    findings += [(node, _matching(node, IN_RESULTS) or _other_fault(node)) for node in needed]
+    refused = set()
+    for node, fault in findings:
+        if fault and node not in refused:
+            refused.add(node)
+            faults.setdefault(fault, {})[_describe(node)] = None
+    if faults:
+        lines = [f"\n  {_listed(list(nodes))}: {does}. {fix}" for (does, fix), nodes in faults.items()]
+        raise UnsupportedError(
+            f"{what} is stateful or not self-contained, so freezing would make it wrong:{''.join(lines)}"
+        )
+
+
+def leaves_the_model(node: Node) -> bool:
+    return bool(re.fullmatch(OUTSIDE, node.op))
+
+
+def _matching(node: Node, rules: Iterable[tuple[str, str, str]]) -> tuple[str, str] | None:
+    return next(((does, fix) for pattern, does, fix in rules if re.fullmatch(pattern, node.op)), None)
+
+
+def _other_fault(node: Node) -> tuple[str, str] | None:
+    if node.op == SAVED or node.op in attributes.CONTROL_FLOW:
+        return None
+    if node.functions:
+        return "calls a function in a way that cannot be inlined", "Use tf.while_loop or tf.cond in its place."
+    if attributes.definition(node.op).is_stateful and not re.fullmatch(HARMLESS, node.op):
+        return "keeps state between calls", "Export a signature without it."
+    return None
+
+
+def _describe(node: Node) -> str:
+    changed = node.inputs[0].node.name if node.inputs and node.inputs[0].op == SAVED else None
+    return f"{node.op} of `{changed}`" if changed else f"{node.op} at `{node.name}`"
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:MOST_NAMED]) + (f" and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else "")

@@ -1,0 +1,132 @@
+"""A SavedModel of TensorFlow 1 or 2, read from its graph and signatures as a server reads it.
+
+Its object graph is never built for converting: that is what takes a large model's time and memory.
+"""
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
+from tensorflow.python.saved_model.loader_impl import get_init_op
+
+from coldchain.errors import ColdchainError, UnsupportedError
+from coldchain.graph import constants, ops
+from coldchain.graph.ir import Node, Shape, Value
+from coldchain.sources.tensorflow import refusals
+from coldchain.sources.tensorflow.inlining import SAVED, Inliner
+from coldchain.sources.tensorflow.program import Inlined, Program, Startup
+from coldchain.store.arrays import Array, Arrays
+from coldchain.targets.saved_model import reading
+from coldchain.targets.saved_model.runtime import call_by_name, own_words
+
+FILLS = ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2", "InitializeTableFromDataset")
+
+
+class SavedModelProgram(Program):
+    ordered_inputs = False
+
+    def __init__(self, path: Path) -> None:
+        self._folder = path
+        self._meta_graph = reading.serving_graph(path)
+        self._signature_defs = reading.signature_defs(self._meta_graph)
+        self.signatures = list(self._signature_defs)
+
+    def inputs(self, signature: str) -> dict[str, tuple[str, Shape | None]]:
+        found = self._signature_defs[signature]
+        if composite := [name for name, info in (*found.inputs.items(), *found.outputs.items()) if not info.name]:
+            raise UnsupportedError(
+                f"In the signature {signature}, {', '.join(sorted(composite))} is sparse or ragged. "
+                "Export a signature that takes and gives dense tensors."
+            )
+        return {name: reading.type_of(info) for name, info in sorted(found.inputs.items())}
+
+    def inline(self, signature: str, feeds: dict[str, Value]) -> Inlined:
+        found, inliner = self._signature_defs[signature], Inliner(self._meta_graph.graph_def)
+        names = sorted(found.outputs, key=_numbers_in_order)
+        fed = {found.inputs[name].name: value for name, value in feeds.items()}
+        results = inliner.run(fed, [found.outputs[name].name for name in names])
+        return Inlined(dict(zip(names, results, strict=True)), inliner.reached)
+
+    def variable(self, name: str) -> tuple[str, Array]:
+        source = self._assigned.get(name)
+        if source is not None and constants.is_constant(source):
+            return name, constants.evaluate(source)
+        if source is None or source.op != "RestoreV2":
+            raise UnsupportedError(
+                f"The variable {name} is not in the SavedModel's checkpoint. Make it an attribute of the saved object, "
+                "or a global variable, and export the model again."
+            )
+        key, part = (constants.evaluate(operand)[source.index] for operand in source.node.inputs[1:])
+        prefix = str(self._folder / "variables" / "variables")
+        try:
+            [tensor] = tf.raw_ops.RestoreV2(
+                prefix=prefix, tensor_names=[key], shape_and_slices=[part], dtypes=[source.dtype]
+            )
+        except tf.errors.OpError as error:
+            raise ColdchainError(
+                f"The SavedModel's variables are missing, truncated or damaged at {name}. Save or copy it again."
+            ) from error
+        path = key.decode().removesuffix("/.ATTRIBUTES/VARIABLE_VALUE")
+        label = path if re.fullmatch(r"Variable(_\d+)?", name) else name
+        return label, np.asarray(tensor.numpy(), tensor.dtype.as_numpy_dtype)
+
+    def startup(self, needed: list[Node]) -> Startup:
+        reached, assets = self._initializing
+        refusals.check("What the SavedModel runs when it is loaded", filter(refusals.leaves_the_model, reached), [])
+        fills = [node for node in reached if node.op in FILLS]
+        for fill in fills:  # TensorFlow 2 keeps an asset's path in a variable
+            fill.inputs = [
+                self._assigned[value.node.name]
+                if value.op == SAVED and self._assigned.get(value.node.name) in assets
+                else value
+                for value in fill.inputs
+            ]
+        return Startup(fills, assets)
+
+    def call(self, signature: str, inputs: Arrays) -> Arrays:
+        return call_by_name(self._loaded.signatures[signature], inputs)
+
+    @cached_property
+    def _loaded(self) -> Any:
+        try:
+            return tf.saved_model.load(str(self._folder), list(self._meta_graph.meta_info_def.tags))
+        except (tf.errors.OpError, OSError, RuntimeError, ValueError) as error:
+            raise ColdchainError(
+                f"TensorFlow cannot load the SavedModel: {own_words(error)} Export it again."
+            ) from error
+
+    @cached_property
+    def _initializing(self) -> tuple[list[Node], dict[Value, Path]]:
+        feeds, assets = {}, {}
+        packed = self._meta_graph.collection_def.get("saved_model_assets")
+        older = [AssetFileDef.FromString(item.value) for item in packed.any_list.value] if packed else []
+        for asset in self._meta_graph.asset_file_def or older:
+            file = self._folder / "assets" / asset.filename
+            if Path(asset.filename).is_absolute() or ".." in file.relative_to(self._folder).parts or not file.exists():
+                raise ColdchainError(f"The SavedModel has no asset {asset.filename!r} in it. Copy its whole folder.")
+            feeds[asset.tensor_info.name] = path = ops.placeholder("string", (), asset.filename)
+            assets[path] = file
+        return self._reached_by(get_init_op(self._meta_graph), feeds), assets
+
+    @cached_property
+    def _assigned(self) -> dict[str, Value]:
+        """What each variable is given when the model is loaded: first from the checkpoint, then by the init op."""
+        restoring = self._reached_by(self._meta_graph.saver_def.restore_op_name, {})
+        return {
+            node.inputs[0].node.name: node.inputs[1]
+            for node in (*restoring, *self._initializing[0])
+            if node.op in ("Assign", "AssignVariableOp")
+        }
+
+    def _reached_by(self, op: str | None, feeds: dict[str, Value]) -> list[Node]:
+        inliner = Inliner(self._meta_graph.graph_def)
+        inliner.run(feeds, [f"^{op}"] if op else [])
+        return inliner.reached
+
+
+def _numbers_in_order(name: str) -> list[tuple[int, str]]:
+    return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", name)]
