@@ -37,9 +37,9 @@ class TFJS(Format[TFJSTarget]):
         return target.writer == "tensorflowjs"
 
     def write(self, model: Model, prepared: Path, target: TFJSTarget, plan: Plan, folder: Path) -> list[Layer]:
-        from coldchain.targets.tfjs import writing
+        from coldchain.targets.tfjs import official, writing
 
-        return writing.write(model, target, plan, folder)
+        return (official if target.writer == "tensorflowjs" else writing).write(model, plan, folder)
 
     def runtimes(self, target: TFJSTarget, traced: Traced) -> Sequence[str]:
         from coldchain.targets.tfjs import preflight

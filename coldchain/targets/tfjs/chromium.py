@@ -1,0 +1,78 @@
+"""One page in headless Chromium, driven over its DevTools pipe."""
+
+import itertools
+import os
+import shutil
+import tempfile
+from typing import Any
+
+from coldchain.errors import ColdchainError, TransientError
+from coldchain.targets.tfjs.pipes import Child
+
+NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
+FLAGS = (
+    *("--headless", "--remote-debugging-pipe", "--no-first-run", "--no-proxy-server", "--disable-quic"),
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-dev-shm-usage"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    # Software rendering gives the same answers on every machine, however long one shader takes.
+    *("--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-gpu-watchdog"),
+)
+
+
+def find() -> str:
+    if found := next(filter(None, map(shutil.which, NAMES)), None):
+        return found
+    raise ColdchainError(
+        "The webgl backend is validated in Chromium, which is not on the PATH. "
+        "Install it (`apt install chromium`), or take `webgl` out of `backends`."
+    )
+
+
+class Chromium:
+    def __init__(self) -> None:
+        self._profile = tempfile.TemporaryDirectory(prefix="coldchain-chromium-", ignore_cleanup_errors=True)
+        as_root = ["--no-sandbox"] if os.geteuid() == 0 else []  # Chromium has no sandbox for root
+        command = [find(), *FLAGS, *as_root, f"--user-data-dir={self._profile.name}"]
+        # Chromium reads commands from descriptor 3 and answers on 4.
+        self._child = Child("Chromium", ["sh", "-c", 'exec "$@" 3<&0 4>&1 >&2', "sh", *command], b"\0")
+        self._ids = itertools.count(1)
+        self._page: dict[str, str] = {}
+        target = self.command("Target.createTarget", url="about:blank")["targetId"]
+        self._page = self.command("Target.attachToTarget", targetId=target, flatten=True)
+        self.command("Page.enable")
+        self.command("Inspector.enable")
+
+    def command(self, method: str, **params: Any) -> Any:
+        number = next(self._ids)
+        self._child.send({"id": number, "method": method, "params": params, **self._page})
+        reply = self._until("id", number)
+        if "error" in reply:
+            raise TransientError(f"Chromium refused {method}: {reply['error']['message']}")
+        return reply["result"]
+
+    def visit(self, url: str) -> None:
+        self.command("Page.navigate", url=url)
+        self.evaluate("new Promise((done) => (document.readyState == 'complete' ? done() : onload = () => done()))")
+
+    def evaluate(self, expression: str) -> Any:
+        reply = self.command("Runtime.evaluate", expression=expression, awaitPromise=True, returnByValue=True)
+        if "exceptionDetails" in reply:
+            raise TransientError(f"A script failed in Chromium: {reply['result'].get('description')}")
+        return reply["result"].get("value")
+
+    def process_id(self, kind: str) -> int:
+        """Of the "GPU" or "browser" process."""
+        page, self._page = self._page, {}
+        processes = self.command("SystemInfo.getProcessInfo")["processInfo"]
+        self._page = page
+        return next((int(each["id"]) for each in processes if each["type"] == kind), self._child.process.pid)
+
+    def close(self) -> None:
+        self._child.close()
+        self._profile.cleanup()
+
+    def _until(self, key: str, value: object) -> Any:
+        while (message := self._child.receive()).get(key) != value:
+            if message.get("method") == "Inspector.targetCrashed":
+                raise TransientError("Chromium's page crashed, which it does when it runs out of memory.")
+        return message

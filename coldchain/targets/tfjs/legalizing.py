@@ -1,0 +1,66 @@
+"""An optimized model, in the ops that TF.js has."""
+
+from collections import defaultdict
+
+from coldchain.errors import UnsupportedError
+from coldchain.graph import constants, rewriting
+from coldchain.graph.families import ELEMENTWISE
+from coldchain.graph.ir import Model
+from coldchain.graph.rewrites import cleanup, layout
+from coldchain.graph.rewrites.ranks import LOWERERS, limit_ranks
+from coldchain.targets.tfjs import catalog
+from coldchain.targets.tfjs.rewrites import (
+    broadcasting,
+    control,
+    convolutions,
+    empty,
+    floats,
+    fusing,
+    indexing,
+    integers,
+    narrowing,
+    products,
+    tables,
+)
+
+# WebGL stops at rank 6, and at 4 or 5 for some ops. Above 4, wasm moves elements a hundred times slower.
+HIGHEST_RANKS = dict.fromkeys(LOWERERS, 4) | dict.fromkeys(ELEMENTWISE, 6) | {"SelectV2": 4}
+TIDYING = [cleanup.fold_small_constants, layout.merge_reshapes, layout.merge_transposes]
+EXPANSIONS = [
+    *empty.REWRITES,
+    *TIDYING,
+    *limit_ranks(HIGHEST_RANKS),
+    *integers.REWRITES,
+    *floats.REWRITES,
+    *broadcasting.REWRITES,
+    *indexing.REWRITES,
+    *products.REWRITES,
+    *convolutions.REWRITES,
+    tables.restore_shape,
+]
+
+
+def legalize(model: Model) -> None:
+    tables.inline_vocabularies(model)
+    for graph in model.entries.values():
+        control.drop_checks(graph)
+    rewriting.apply(model, control.REWRITES)
+    narrowing.narrow(model)
+    rewriting.apply(model, [*floats.ACTIVATIONS, products.share_tied_tables(model)])
+    rewriting.apply(model, EXPANSIONS)
+    rewriting.apply(model, broadcasting.FOR_SPEED)
+    rewriting.apply(model, fusing.REWRITES)
+    rewriting.apply(model, [floats.keep_nan_in_relu6, products.copy_reshaped_right_side])
+    _refuse_the_rest(model)
+
+
+def _refuse_the_rest(model: Model) -> None:
+    places: dict[str, list[str]] = defaultdict(list)
+    for graph in (graph for root in model.roots() for graph in root.graphs()):
+        for node in constants.split(graph)[0]:
+            if objection := catalog.objection(node):
+                places[objection].append(node.name)
+    if places:
+        lines = [f"  {what}" + (f" (in {names[0]})" if names[0] else "") for what, names in sorted(places.items())]
+        advice = "Move these steps out of the model, or release it as `saved_model`."
+        raise UnsupportedError("\n".join(["TF.js cannot run these ops:", *lines, advice]))

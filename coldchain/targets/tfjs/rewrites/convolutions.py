@@ -1,0 +1,151 @@
+"""Convolutions and pools, as the plain 2-D ones that every backend runs well."""
+
+import itertools
+
+from coldchain.graph import ops
+from coldchain.graph.ir import Node, Value
+from coldchain.graph.rewriting import rewrite
+from coldchain.targets.tfjs.rewrites.guards import like
+
+
+@rewrite("Conv2D", "Conv3D")
+def ungroup(node: Node) -> Value | None:
+    """Groups of one channel are a depthwise convolution. Wider ones are convolved one by one."""
+    x, kernel = node.inputs
+    channels, (*window, width, outputs) = x.shape[-1], kernel.fixed_shape or (0, 0)
+    if not channels or not width or channels == width or node.attrs.get("data_format") in ("NCHW", "NCDHW"):
+        return None
+    groups = channels // width
+    each = outputs // groups
+    if width == 1 and node.op == "Conv2D":
+        return like(node, x, ops.reshape(kernel, [*window, groups, each]), op="DepthwiseConv2dNative").output
+    parts = [[_last_axis(x, group * width, width), _last_axis(kernel, group * each, each)] for group in range(groups)]
+    shape = (*node.output.shape[:-1], each)
+    return ops.concat([ops.emit(node.op, operands, x.dtype, shape, **node.attrs) for operands in parts], -1)
+
+
+@rewrite("Conv2D", "DepthwiseConv2dNative")
+def dilate_the_kernel(node: Node) -> Value | None:
+    """TF.js takes strides or dilations, not both."""
+    x, kernel = node.inputs
+    dilations = node.attrs.get("dilations", [1])
+    if max(dilations) == 1 or max(node.attrs["strides"]) == 1 or kernel.fixed_shape is None:
+        return None
+    for axis in (0, 1):
+        first, *others = (_taps(kernel, axis, [at]) for at in range(kernel.shape[axis] or 0))
+        gap = [ops.mul(first, 0.0)] * (dilations[axis + 1] - 1)
+        kernel = ops.concat([first, *(part for tap in others for part in (*gap, tap))], axis)
+    return like(node, x, kernel, dilations=[1] * 4).output
+
+
+@rewrite("Conv2DBackpropInput")
+def transposed_convolution_by_phases(node: Node) -> Value | None:
+    """y[s j + r] = sum over t of x[j - t] w[s t + r]: one plain convolution for each r, interleaved.
+
+    wasm's own kernel has no vector code, and is ten times slower.
+    """
+    result_sizes, kernel, x = node.inputs
+    attrs = node.attrs
+    if kernel.fixed_shape is None or attrs.get("data_format") == "NCHW" or max(attrs.get("dilations", [1])) > 1:
+        return None
+    *window, channels, _ = kernel.fixed_shape
+    strides = attrs["strides"][1:3]
+    counts = [-(-size // stride) for size, stride in zip(window, strides, strict=True)]
+    batch, *given, _ = ops.sizes(x)
+    rows, columns = (_plus(size, count) for size, count in zip(given, counts, strict=True))
+    phases = []
+    for phase in itertools.product(*map(range, strides)):
+        taps = [range(start, size, stride)[::-1] for start, size, stride in zip(phase, window, strides, strict=True)]
+        shape = ops.shape_from([batch, rows, columns, channels])
+        if all(taps):
+            part = ops.transpose(_taps(_taps(kernel, 0, taps[0]), 1, taps[1]), [0, 1, 3, 2])
+            padding = [0, 0, len(taps[0]) - 1, counts[0], len(taps[1]) - 1, counts[1], 0, 0]
+            options = {"strides": [1] * 4, "padding": "EXPLICIT", "explicit_paddings": padding}
+            phases.append(ops.emit("Conv2D", [x, part], x.dtype, shape, **options))
+        else:
+            phases.append(ops.emit("ZerosLike", phases[:1], x.dtype, shape))
+    blocks = ops.reshape(ops.concat(phases, 3), [-1, columns, strides[0], strides[1] * channels])
+    whole = ops.reshape(
+        ops.transpose(blocks, [0, 2, 1, 3]), [batch, _times(rows, strides[0]), _times(columns, strides[1]), channels]
+    )
+    begin = [_cropped(node, axis, given[axis - 1], window[axis - 1]) for axis in (1, 2)]
+    return like(node, whole, ops.vector([0, *begin, 0]), result_sizes, op="Slice").output
+
+
+@rewrite("MaxPool3D")
+def pool_in_two_steps(node: Node) -> Value | None:
+    """Over height and width, then over depth. wasm's 3-D kernel never goes below zero."""
+    if node.attrs.get("data_format") == "NCDHW":
+        return None
+    (x,), padding = node.inputs, node.attrs["padding"]
+    (_, deep, *window, _), (_, step, *strides, _) = node.attrs["ksize"], node.attrs["strides"]
+    batch, depth, height, width, channels = ops.sizes(x)
+    planes = ops.reshape(x, [-1, height, width, channels])
+    shape = (planes.shape[0], *node.output.shape[2:])
+    planes = ops.emit(
+        "MaxPool", [planes], x.dtype, shape, ksize=[1, *window, 1], strides=[1, *strides, 1], padding=padding
+    )
+    stack = ops.reshape(planes, [batch, depth, -1, channels])
+    shape = (*node.output.shape[:2], *stack.shape[2:])
+    stack = ops.emit(
+        "MaxPool", [stack], x.dtype, shape, ksize=[1, deep, 1, 1], strides=[1, step, 1, 1], padding=padding
+    )
+    return ops.reshape(stack, [*ops.sizes(stack)[:2], *ops.sizes(planes)[1:]])
+
+
+@rewrite("SpaceToDepth")
+def space_to_depth(node: Node) -> Value | None:
+    (x,), block = node.inputs, node.attrs["block_size"]
+    if node.attrs.get("data_format", "NHWC") != "NHWC" or (channels := x.shape[3]) is None:
+        return None
+    batch, height, width, _ = ops.sizes(x)
+    rows, columns = (
+        size // block if isinstance(size, int) else ops.elementwise("FloorDiv", size, block) for size in (height, width)
+    )
+    blocks = ops.transpose(ops.reshape(x, [-1, block, columns, block * channels]), [0, 2, 1, 3])
+    return ops.reshape(blocks, [batch, rows, columns, block * block * channels])
+
+
+def _last_axis(x: Value, start: int, size: int) -> Value:
+    return ops.slice_(x, [*[0] * (x.rank - 1), start], [*[-1] * (x.rank - 1), size])
+
+
+def _taps(kernel: Value, axis: int, positions: list[int] | range) -> Value:
+    """In ops that stay constant, so that each part is written as a weight of its own."""
+    if len(positions) == kernel.shape[axis]:
+        return (
+            kernel
+            if len(positions) == 1
+            else ops.emit("ReverseV2", [kernel, ops.vector([axis])], kernel.dtype, kernel.shape)
+        )
+    size = [1 if each == axis else -1 for each in range(4)]
+    return ops.concat([ops.slice_(kernel, [at * (each == axis) for each in range(4)], size) for at in positions], axis)
+
+
+def _cropped(node: Node, axis: int, given: ops.Size, window: int) -> ops.Size:
+    """What the forward convolution would have padded in front."""
+    if node.attrs["padding"] != "SAME":
+        return int(node.attrs["explicit_paddings"][2 * axis]) if node.attrs["padding"] == "EXPLICIT" else 0
+    stride, wanted = node.attrs["strides"][axis], node.output.shape[axis]
+    reach = _plus(_times(given, stride), window - stride)
+    if isinstance(reach, int) and wanted is not None:
+        return max(reach - wanted, 0) // 2
+    excess = ops.sub(reach, ops.reshape(ops.slice_(node.inputs[0], [axis], [1]), []))
+    return ops.elementwise("FloorDiv", ops.elementwise("Maximum", excess, 0), 2)
+
+
+def _plus(size: ops.Size, number: int) -> ops.Size:
+    return size + number if isinstance(size, int) else ops.add(size, number)
+
+
+def _times(size: ops.Size, number: int) -> ops.Size:
+    return size * number if isinstance(size, int) else ops.mul(size, number)
+
+
+REWRITES = [
+    ungroup,
+    dilate_the_kernel,
+    transposed_convolution_by_phases,
+    pool_in_two_steps,
+    space_to_depth,
+]

@@ -1,0 +1,49 @@
+"""Tensors without elements. Given one, wasm's kernels fail or leave their results unwritten."""
+
+import math
+
+import numpy as np
+
+from coldchain.graph import constants, ops
+from coldchain.graph.ir import Node, Value
+from coldchain.graph.rewriting import Replacement, rewrite
+from coldchain.targets.tfjs import catalog
+
+SUMS = ("Sum", "MatMul", "BatchMatMulV2", "ScatterNd", "Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "Pad")
+OVER_NOTHING = {
+    **dict.fromkeys((*SUMS, "Any"), 0.0),
+    "Prod": 1,
+    "All": 1,
+    "Mean": math.nan,
+    "Max": -math.inf,
+    "Min": math.inf,
+}
+KEPT = {"Placeholder", "Const", "StatelessWhile", "StatelessIf"}
+
+
+@rewrite(*sorted({*catalog.ATTRIBUTES, *OVER_NOTHING, "ReverseV2"} - KEPT))
+def empty_result(node: Node) -> Replacement:
+    if any(value.size != 0 for value in node.outputs):
+        return None
+    return [ops.const(np.empty(value.fixed_shape or ()), value.dtype) for value in node.outputs]
+
+
+@rewrite(*OVER_NOTHING)
+def over_nothing(node: Node) -> Value | None:
+    """A reduction over no elements gives its identity."""
+    result, identity = node.output, OVER_NOTHING[node.op]
+    if node.inputs[0].size != 0 or result.fixed_shape is None:
+        return None
+    if result.dtype == "int32":
+        identity = np.clip(identity, -(2**31), 2**31 - 1)
+    return ops.emit(
+        "Fill", [ops.vector(result.fixed_shape), ops.const(identity, result.dtype)], result.dtype, result.shape
+    )
+
+
+@rewrite("Sum", "Prod", "Mean", "Max", "Min", "All", "Any")
+def over_no_axes(node: Node) -> Value | None:
+    return node.inputs[0] if constants.integers(node.inputs[1]) == [] else None
+
+
+REWRITES = [empty_result, over_nothing, over_no_axes]

@@ -1,0 +1,31 @@
+"""A bias and an activation ride along in the convolution or product before them."""
+
+from coldchain.graph import constants, ops
+from coldchain.graph.families import either_order
+from coldchain.graph.ir import Node, Value
+from coldchain.graph.rewriting import rewrite, used_once
+from coldchain.targets.tfjs.rewrites.guards import like
+
+FUSED = {"Conv2D": "_FusedConv2D", "DepthwiseConv2dNative": "FusedDepthwiseConv2dNative", "MatMul": "_FusedMatMul"}
+
+
+@rewrite("AddV2")
+def fuse_bias(node: Node) -> Value | None:
+    for x, bias in either_order(node):
+        if x.op in FUSED and x.dtype == "float32" and used_once(x) and constants.is_constant(bias):
+            channels = x.shape[-1]
+            if channels and bias.shape[-1:] == (channels,) and bias.size == channels and bias.rank <= x.rank:
+                operands = [*x.node.inputs, ops.reshape(bias, [channels])]
+                return like(x.node, *operands, op=FUSED[x.op], fused_ops=["BiasAdd"]).output
+    return None
+
+
+@rewrite("Relu", "Relu6")
+def fuse_activation(node: Node) -> Value | None:
+    (x,) = node.inputs
+    if x.node.attrs.get("fused_ops") != ["BiasAdd"] or not used_once(x):
+        return None
+    return like(x.node, *x.node.inputs, fused_ops=["BiasAdd", node.op]).output
+
+
+REWRITES = [fuse_bias, fuse_activation]

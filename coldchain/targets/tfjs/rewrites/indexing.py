@@ -1,0 +1,190 @@
+"""Picking and placing elements. wasm's GatherNd copies whole rows, and is right for every type; its GatherV2,
+Reverse and StridedSlice go element by element, and the last two take every type for float32."""
+
+import numpy as np
+
+from coldchain.graph import constants, ops
+from coldchain.graph.ir import Node, Value
+from coldchain.graph.rewriting import Replacement, rewrite
+from coldchain.targets.tfjs.rewrites.guards import guard, like, raw
+
+MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+CLAMPS = ("Minimum", "Maximum", "SelectV2", "FloorMod", "Const", "Range")
+
+
+def take(x: Value, indices: Value, axis: int) -> Value:
+    """GatherV2, for indices that are in range."""
+    front = ops.transpose(x, [axis, *range(axis), *range(axis + 1, x.rank)])
+    last = ops.const(indices.rank, "int32")
+    rows = ops.emit("ExpandDims", [indices, last], "int32", (*indices.shape, 1))
+    picked = ops.emit("GatherNd", [front, rows], x.dtype, (*indices.shape, *front.shape[1:]))
+    picks = indices.rank
+    return ops.transpose(picked, [*range(picks, picks + axis), *range(picks), *range(picks + axis, picked.rank)])
+
+
+def count(start: ops.Size, limit: ops.Size, step: int = 1) -> Value:
+    if isinstance(start, int) and isinstance(limit, int):
+        return ops.const(np.arange(start, limit, step), "int32")
+    bounds = [each if isinstance(each, Value) else ops.const(each, "int32") for each in (start, limit, step)]
+    return ops.emit("Range", bounds, "int32", (None,))
+
+
+@guard("GatherV2", "Gather")
+def gather_rows(node: Node) -> Value | None:
+    x, indices = node.inputs[:2]
+    axes = constants.integers(node.inputs[2]) if node.op == "GatherV2" else [0]
+    if axes is None or node.attrs.get("batch_dims") or x.dtype == "string":
+        return None
+    axis = axes[0] % x.rank
+    if not _is_clamped(indices):
+        # GatherV2 rejects a bad index, where wasm's GatherNd would read other memory.
+        bounds = [ops.const(0, "int32"), _scalar(ops.sizes(x)[axis]), ops.const(1, "int32")]
+        indices = raw(ops.gather(ops.emit("Range", bounds, "int32", (x.shape[axis],)), indices))
+    return take(x, indices, axis)
+
+
+@rewrite("ReverseV2")
+def reverse(node: Node) -> Value | None:
+    x, axes = node.inputs[0], constants.integers(node.inputs[1])
+    if axes is None or constants.is_constant(node.output):
+        return None
+    for axis in (axis % x.rank for axis in axes):
+        size = ops.sizes(x)[axis]
+        x = take(x, count(size - 1 if isinstance(size, int) else ops.sub(size, 1), -1, -1), axis)
+    return x
+
+
+@guard("StridedSlice")
+def strided_slice(node: Node) -> Value | None:
+    """Each strided axis is gathered at the positions that the same slice picks from 0, 1, 2, ..."""
+    x, begin, end, _ = node.inputs
+    strides = constants.integers(node.inputs[3])
+    if strides is None or set(strides) <= {1}:
+        return None
+    masks = {name: node.attrs.get(name, 0) for name in MASKS}
+    skipped = x.rank - len(strides) + masks["new_axis_mask"].bit_count()
+    axis = -1
+    for at, stride in enumerate(strides):
+        flags = {name: mask >> at & 1 for name, mask in masks.items()}
+        axis += skipped + 1 if flags["ellipsis_mask"] else 1 - flags["new_axis_mask"]
+        if stride != 1 and not (flags["ellipsis_mask"] or flags["new_axis_mask"] or flags["shrink_axis_mask"]):
+            x = take(
+                x,
+                _positions(ops.sizes(x)[axis], *(ops.slice_(v, [at], [1]) for v in (begin, end)), stride, flags),
+                axis,
+            )
+            masks["begin_mask"] |= 1 << at
+            masks["end_mask"] |= 1 << at
+    return like(node, x, begin, end, ops.vector([1] * len(strides)), **masks).output
+
+
+@guard("PadV2", dtype="int32")
+def pad_with_large_integer(node: Node) -> Value | None:
+    """pad(x, c) = pad(x - c, 0) + c. wasm passes c as a float32."""
+    x, paddings, fill = node.inputs
+    if (number := constants.scalar(fill)) is not None and abs(number) <= 2**24:
+        return None
+    return ops.add(like(node, ops.sub(x, fill), paddings, op="Pad").output, fill)
+
+
+@rewrite("OneHot")
+def one_hot(node: Node) -> Value:
+    """wasm's is for int32 only."""
+    indices, depth, on, off = node.inputs
+    axis = node.attrs.get("axis", -1) % (indices.rank + 1)
+    spaced = ops.reshape(indices, [*ops.sizes(indices)[:axis], 1, *ops.sizes(indices)[axis:]])
+    classes = ops.reshape(count(0, node.output.shape[axis] or depth), [-1, *[1] * (indices.rank - axis)])
+    return ops.select(ops.elementwise("Equal", spaced, classes), on, off)
+
+
+@rewrite("ScatterNd", "TensorScatterUpdate", "MirrorPad")
+def booleans_as_integers(node: Node) -> Value | None:
+    if node.output.dtype != "bool":
+        return None
+    operands = [ops.cast(value, "int32") if value.dtype == "bool" else value for value in node.inputs]
+    return ops.cast(ops.emit(node.op, operands, "int32", node.output.inferred_shape, **node.attrs), "bool")
+
+
+@guard("TensorScatterUpdate")
+def update_a_copy(node: Node) -> Value:
+    """The cpu backend writes into its operand."""
+    x, indices, updates = node.inputs
+    return raw(like(node, ops.mul(x, ops.elementwise("OnesLike", x)), indices, updates).output)
+
+
+@rewrite("TensorScatterAdd", "TensorScatterSub")
+def scatter_add(node: Node) -> Value:
+    x, indices, updates = node.inputs
+    change = ops.emit("ScatterNd", [indices, updates, ops.vector(ops.sizes(x))], x.dtype, x.shape)
+    return ops.add(x, change) if node.op == "TensorScatterAdd" else ops.sub(x, change)
+
+
+@rewrite("UnsortedSegmentSum")
+def segment_sum(node: Node) -> Value:
+    """Rows with a negative id go to an extra first segment, which is cut off."""
+    x, ids, segments = node.inputs
+    row = ops.sizes(x)[ids.rank :]
+    places = ops.reshape(ops.add(ops.elementwise("Maximum", ids, -1), 1), [-1, 1])
+    operands = [places, ops.reshape(x, [-1, *row]), ops.vector([ops.add(segments, 1), *row])]
+    sums = ops.emit("ScatterNd", operands, x.dtype, (None, *x.shape[ids.rank :]))
+    return like(node, sums, ops.vector([1, *[0] * len(row)]), ops.vector([-1] * sums.rank), op="Slice").output
+
+
+@rewrite("MatrixBandPart")
+def band(node: Node) -> Value:
+    x, below, above = node.inputs
+    rows, columns = (count(0, size) for size in ops.sizes(x)[-2:])
+    distance = ops.sub(ops.reshape(rows, [-1, 1]), columns)
+    inside = [
+        ops.elementwise("LogicalOr", ops.elementwise("Less", limit, 0), ops.elementwise("LessEqual", away, limit))
+        for limit, away in ((below, distance), (above, ops.sub(0, distance)))
+    ]
+    return ops.select(ops.elementwise("LogicalAnd", *inside), x, ops.const(0, x.dtype))
+
+
+@rewrite("Cumsum", "Cumprod")
+def count_axis_from_the_front(node: Node) -> Value | None:
+    """wasm does not know negative axes here."""
+    x, axis = node.inputs[0], constants.scalar(node.inputs[1])
+    return like(node, x, ops.const(axis % x.rank, "int32")).output if axis is not None and axis < 0 else None
+
+
+@rewrite("ShapeN")
+def shapes_one_by_one(node: Node) -> Replacement:
+    return [
+        ops.emit("Shape", [x], "int32", out.inferred_shape) for x, out in zip(node.inputs, node.outputs, strict=True)
+    ]
+
+
+@rewrite("Slice", "Pad", "PadV2", "Tile", "Transpose")
+def leave_scalars(node: Node) -> Value | None:
+    return None if node.output.rank else node.inputs[0]
+
+
+def _scalar(size: ops.Size) -> Value:
+    return size if isinstance(size, Value) else ops.const(size, "int32")
+
+
+def _is_clamped(indices: Value) -> bool:
+    while indices.op in ("Reshape", "Squeeze", "ExpandDims"):
+        indices = indices.node.inputs[0]
+    return indices.op in CLAMPS or constants.is_constant(indices)
+
+
+def _positions(size: ops.Size, begin: Value, end: Value, stride: int, flags: dict[str, int]) -> Value:
+    start, stop = _folded(begin), _folded(end)
+    if isinstance(size, int) and start and stop:
+        picked = slice(None if flags["begin_mask"] else start[0], None if flags["end_mask"] else stop[0], stride)
+        return count(*picked.indices(size))
+    operands = [ops.cast(count(0, size), "float32"), begin, end, ops.vector([stride])]
+    return ops.cast(raw(ops.emit("StridedSlice", operands, "float32", (None,), **flags)), "int32")
+
+
+def _folded(bound: Value) -> list[int] | None:
+    return list(map(int, constants.evaluate(bound))) if constants.is_constant(bound) else None
+
+
+REWRITES = [
+    *(gather_rows, reverse, strided_slice, pad_with_large_integer, one_hot, booleans_as_integers, update_a_copy),
+    *(scatter_add, segment_sum, band, count_axis_from_the_front, shapes_one_by_one, leave_scalars),
+]

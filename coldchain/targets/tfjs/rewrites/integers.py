@@ -1,0 +1,119 @@
+"""Exact 32-bit integers: wasm divides and negates them as float32, and the cpu backend multiplies in float64."""
+
+from coldchain.graph import constants, ops
+from coldchain.graph.ir import Node, Value
+from coldchain.graph.rewriting import rewrite
+from coldchain.targets.tfjs.rewrites.guards import guard, raw
+
+EXACT_FACTOR = 2**22  # times any int32, this fits float64's 53 bits
+ARITHMETIC = ("AddV2", "Sub", "Mul", "FloorDiv", "FloorMod", "Maximum", "Minimum", "Prod")
+MOVEMENT = ("Reshape", "Slice", "StridedSlice", "Pack", "Unpack", "ConcatV2", "Cast")
+
+
+@guard("Mul", dtype="int32")
+def multiply(node: Node) -> Value | None:
+    """a b = a low + (a high) 2^16, where b = high 2^16 + low and |low| <= 2^15"""
+    a, b = node.inputs
+    if _is_exact_factor(a) or _is_exact_factor(b) or _is_a_size(node.output):
+        return None
+    low = ops.sub(ops.elementwise("FloorMod", ops.add(b, 2**15), 2**16), 2**15)
+    high = raw(ops.elementwise("FloorDiv", ops.sub(b, low), 2**16))
+    return ops.add(raw(ops.mul(a, low)), ops.mul(raw(ops.mul(a, high)), 2**16))
+
+
+@guard("FloorDiv", dtype="int32")
+def floor_divide(node: Node) -> Value | None:
+    """a // b = q + (a - a mod b - q b) / b for a rough quotient q. The second division is small, so it is exact."""
+    if _is_a_size(node.output):
+        return None
+    a, b = node.inputs
+    rough = raw(ops.elementwise("FloorDiv", a, b))
+    rest = ops.sub(ops.sub(a, ops.elementwise("FloorMod", a, b)), raw(ops.mul(rough, b)))
+    return ops.add(rough, raw(ops.elementwise("FloorDiv", rest, b)))
+
+
+@guard("Mod", "TruncateMod", dtype="int32")
+def truncated_remainder(node: Node) -> Value:
+    """The floored remainder, less b where the signs differ."""
+    a, b = node.inputs
+    floored = ops.elementwise("FloorMod", a, b)
+    differ = ops.elementwise("NotEqual", ops.elementwise("Less", a, 0), ops.elementwise("Less", b, 0))
+    inexact = ops.elementwise("NotEqual", floored, 0)
+    return ops.select(ops.elementwise("LogicalAnd", differ, inexact), ops.sub(floored, b), floored)
+
+
+@guard("Div", "TruncateDiv", dtype="int32")
+def truncated_quotient(node: Node) -> Value:
+    a, b = node.inputs
+    return ops.elementwise("FloorDiv", ops.sub(a, ops.elementwise("TruncateMod", a, b)), b)
+
+
+@guard("Pow", dtype="int32")
+def power(node: Node) -> Value | None:
+    """a^n = (a a)^(n // 2) a^(n mod 2)"""
+    a, exponent = node.inputs[0], constants.scalar(node.inputs[1])
+    if exponent is None or exponent < 0 or a.shape != node.output.shape:
+        return None
+    if exponent < 2:
+        return a if exponent else ops.elementwise("OnesLike", a)
+    even = ops.elementwise("Pow", ops.mul(a, a), int(exponent) // 2)
+    return ops.mul(even, a) if exponent % 2 else even
+
+
+@guard("Mean", dtype="int32")
+def mean(node: Node) -> Value:
+    total = ops.emit("Sum", node.inputs, "int32", node.output.inferred_shape, **node.attrs)
+    count = ops.elementwise("FloorDiv", *(ops.emit("Size", [x], "int32", ()) for x in (node.inputs[0], total)))
+    return ops.elementwise("TruncateDiv", total, count)
+
+
+SIMPLE = {
+    "Neg": lambda x: ops.sub(0, x),
+    "Abs": lambda x: ops.elementwise("Maximum", x, ops.sub(0, x)),
+    "Square": lambda x: ops.mul(x, x),
+    "SquaredDifference": lambda a, b: ops.elementwise("Square", ops.sub(a, b)),
+    "Invert": lambda x: ops.sub(-1, x),
+    "BitwiseOr": lambda a, b: ops.sub(ops.add(a, b), ops.elementwise("BitwiseAnd", a, b)),
+    "BitwiseXor": lambda a, b: ops.sub(ops.add(a, b), ops.mul(ops.elementwise("BitwiseAnd", a, b), 2)),
+}
+
+
+@rewrite(*SIMPLE)
+def in_exact_ops(node: Node) -> Value | None:
+    return SIMPLE[node.op](*node.inputs) if node.output.dtype == "int32" else None  # type: ignore[no-untyped-call]
+
+
+@guard("BitwiseAnd")
+def broadcast_bitwise_operands(node: Node) -> Value | None:
+    """`tf.bitwiseAnd` does not broadcast."""
+    a, b = node.inputs
+    if a.fixed_shape is not None and a.fixed_shape == b.fixed_shape:
+        return None
+    zeros = raw(ops.mul(ops.add(a, b), 0))
+    return raw(ops.elementwise("BitwiseAnd", ops.add(a, zeros), ops.add(b, zeros)))
+
+
+def _is_exact_factor(value: Value) -> bool:
+    array = constants.literal(value)
+    sizes = [] if array is None else [abs(int(number)) for number in array.flat]
+    return array is not None and all(size <= EXACT_FACTOR or size.bit_count() == 1 for size in sizes)
+
+
+def _is_a_size(value: Value) -> bool:
+    """Whether it is worked out from tensors' shapes alone. Such numbers are small."""
+    pending, seen = [value], set()
+    while pending:
+        value = pending.pop()
+        if value.op in ("Shape", "Size") or value in seen:
+            continue
+        if value.op not in (*ARITHMETIC, *MOVEMENT) and not (value.op == "Const" and _is_exact_factor(value)):
+            return False
+        seen.add(value)
+        pending += value.node.inputs
+    return True
+
+
+REWRITES = [
+    *(multiply, floor_divide, truncated_remainder, truncated_quotient, power, mean),
+    *(in_exact_ops, broadcast_bitwise_operands),
+]

@@ -1,0 +1,42 @@
+"""Every value in one of TF.js's four types."""
+
+import numpy as np
+
+from coldchain.errors import UnsupportedError
+from coldchain.graph import constants, ops, rewriting
+from coldchain.graph.ir import Model, Node, Value
+from coldchain.targets.tfjs import dtypes
+from coldchain.targets.tfjs.rewrites.guards import guard, like, raw
+
+
+def narrow(model: Model) -> None:
+    rewriting.apply(model, [wrap_short_integers])
+    graphs = [graph for root in model.roots() for graph in root.graphs()]
+    for graph in graphs:
+        running, used = constants.split(graph)
+        narrowed = {value: _narrow_constant(value) for value in used}
+        graph.outputs = {name: narrowed.get(value, value) for name, value in graph.outputs.items()}
+        for node in running:
+            node.inputs = [narrowed.get(value, value) for value in node.inputs]
+            for value in node.outputs:
+                value.dtype = dtypes.narrow(value.dtype)
+
+
+@guard("Cast", "AddV2", "Add", "Sub", "Mul", "Neg", "Square", "Sum", "Prod", "Cumsum")
+def wrap_short_integers(node: Node) -> Value | None:
+    """uint8(x) = x mod 256, and int8(x) = (x + 128) mod 256 - 128"""
+    if node.output.dtype not in dtypes.SHORT_INTEGERS or constants.is_constant(node.output):
+        return None
+    limits = np.iinfo(node.output.dtype)
+    wide = ops.cast(raw(like(node, *node.inputs).output), "int32")
+    wrapped = ops.add(ops.elementwise("FloorMod", ops.sub(wide, limits.min), 2**limits.bits), limits.min)
+    return raw(ops.cast(wrapped, node.output.dtype))
+
+
+def _narrow_constant(value: Value) -> Value:
+    if value.dtype in ("int64", "uint64") and not dtypes.fits(constants.evaluate(value)):
+        raise UnsupportedError(
+            f"TF.js has no integers beyond 32 bits, and the constant {constants.label(value)} holds some. "
+            "Use smaller numbers there, or release this model in another format."
+        )
+    return ops.cast(value, dtypes.narrow(value.dtype))
