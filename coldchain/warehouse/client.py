@@ -97,10 +97,10 @@ def _connect(project: str) -> bigquery.Client:
 
 
 def _explained(error: GoogleAPICallError, name: ModelName) -> ColdchainError:
-    first = next(iter(error.errors), {})
-    reason = first.get("reason")
+    first: dict[str, str] = next(iter(error.errors), {})
+    reason = first.get("reason", "")
     text = f"BigQuery refused {name} ({reason or error.code}): {(first.get('message') or error.message).rstrip('.')}."
     busy = error.code is not None and (error.code == 429 or error.code >= 500)
-    if reason in TRANSIENT_REASONS or (reason is None and busy):
+    if reason in TRANSIENT_REASONS or (busy and not reason):
         return TransientError(text)
     return (MissingError if reason == "notFound" else ColdchainError)(f"{text} {FIXES.get(reason, '')}".strip())

@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +11,7 @@ from operations.loopback import HANG_UP, google_error
 
 from coldchain.errors import ColdchainError, GateError, TransientError
 from coldchain.releases import manifest, operating
+from coldchain.releases.destinations import resumable
 from coldchain.releases.destinations.base import Destination
 from coldchain.releases.publishing import publish
 from coldchain.store import blobs
@@ -190,14 +192,9 @@ def test_gcs_uploads_run_in_parallel(bucket, gcs):
 @pytest.mark.parametrize("answer", [HANG_UP, *(google_error(status, "backendError") for status in (429, 502, 503))])
 def test_an_upload_cut_midway_is_tried_once_and_resumes(bucket, gcs, answer):
     [live] = release_all(bucket.config, 1)
-    second = candidate(2, 6 << 20 if answer is HANG_UP else 1000)  # large files take a resumable upload
+    second = candidate(2)
     gcs.requests.clear()
-
-    def cut(request):
-        begins = request.query.get("uploadType") == "resumable" and "upload_id" not in request.query
-        return answer if str(request.uploads).endswith("shard2.bin") and not begins else None
-
-    gcs.fault = cut
+    gcs.fault = lambda request: str(request.uploads).endswith("shard2.bin") and answer
     assert type(failure(bucket.config, second)) is TransientError
     assert len([name for name in gcs.uploads if name.endswith("shard2.bin")]) == 1
     assert_whole_and_live(bucket, live)
@@ -206,6 +203,28 @@ def test_an_upload_cut_midway_is_tried_once_and_resumes(bucket, gcs, answer):
     assert_whole_and_live(bucket, publish(bucket.config, second).release)
     sent = [name.rpartition("/")[2] for name in gcs.uploads]
     assert sent == ["shard2.bin", "manifest.json", "report.html", "history.json", "latest.json"]
+
+
+@pytest.mark.parametrize("session", ["open", 404, 410])
+def test_a_large_file_goes_on_from_the_piece_that_was_cut(bucket, gcs, monkeypatch, session, home):
+    monkeypatch.setattr(resumable, "PIECE", 256 << 10)
+    large = candidate(1, LARGE)
+
+    def offset(request):
+        piece = re.match(r"bytes (\d+)-", request.headers.get("Content-Range", ""))
+        return int(piece[1]) if piece and request.uploads.endswith("shard2.bin") else None
+
+    gcs.fault = lambda request: offset(request) == 3 * resumable.PIECE and HANG_UP
+    assert type(failure(bucket.config, large)) is TransientError
+    gcs.requests.clear()
+    gcs.fault = lambda request: request.method == "PUT" and session != "open" and google_error(session, "gone")
+    release = publish(bucket.config, large).release
+    sent = [offset(request) // resumable.PIECE for request in gcs.requests if offset(request) is not None]
+    assert sent == ([3, 4] if session == "open" else [0, 1, 2, 3, 4])
+    assert_whole_and_live(bucket, release)
+    described = gcs.describe("bucket", f"{bucket.root.removeprefix('bucket/')}/{release}/web/shard2.bin")
+    assert "immutable" in described["cacheControl"]
+    assert not list((home / "uploads").iterdir())
 
 
 def test_bytes_changed_on_the_way_are_noticed_and_sent_again(bucket, gcs):

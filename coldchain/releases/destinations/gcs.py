@@ -8,11 +8,11 @@ from typing import Any
 
 from coldchain.errors import ColdchainError, TransientError
 from coldchain.records import digest_of
+from coldchain.releases.destinations import resumable
 from coldchain.releases.destinations.base import Conflict, Destination, Document, Info, stored_chunks
 from coldchain.releases.manifest import File
 from coldchain.store import blobs
 
-UPLOAD_CHUNK = 16 << 20
 CONTENT_TYPES = {".json": "application/json", ".html": "text/html"}
 # Without "public", so that a shared cache never keeps what a private bucket served.
 IMMUTABLE = "max-age=31536000, immutable"
@@ -46,8 +46,11 @@ class Bucket(Destination):
         generation = int(seen["generation"]) if seen else 0
         # After a conflict, another publisher of this release has sent the same bytes.
         with suppress(Conflict), self._uploading(path, generation) as options:
-            source = str(blobs.path(file.sha256))
-            self.filesystem.put_file(source, f"{self.root}/{path}", chunksize=UPLOAD_CHUNK, **options)
+            source = blobs.path(file.sha256)
+            if file.size > resumable.PIECE:
+                resumable.upload(self.filesystem, source, f"{self.root}/{path}", options)
+            else:
+                self.filesystem.pipe_file(f"{self.root}/{path}", source.read_bytes(), **options)
 
     def receipt(self, info: Info, file: File) -> str:
         return digest_of(info["crc32c"], file)
