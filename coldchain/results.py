@@ -44,6 +44,7 @@ class Traced(Record):
     signatures: dict[str, Signature]
     examples: list[Example]
     weight_bytes: int
+    constraints: list[str] = []  # on dynamic dimensions: the config's, and those that the model turned out to need
 
 
 class Reference(Record):

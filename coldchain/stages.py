@@ -4,13 +4,18 @@ from pathlib import Path
 
 from coldchain.config.schema import Config
 from coldchain.config.target import Target
+from coldchain.errors import UnsupportedError
 from coldchain.graph import storage
+from coldchain.graph.ir import Model
+from coldchain.records import digest_of
 from coldchain.results import Layer, Optimized, Snapshot, StoredModel, Traced
 from coldchain.sources.frontends import frontend_for
 from coldchain.store import blobs
 from coldchain.store.home import scratch
 from coldchain.targets.base import Plan
 from coldchain.targets.registry import FORMATS
+
+_loaded: dict[str, Model] = {}
 
 
 def convert(config: Config, snapshot: Snapshot, traced: Traced) -> StoredModel:
@@ -38,6 +43,29 @@ def optimize(frozen: StoredModel, format_name: str) -> Optimized:
     return Optimized(model=stored, prepared=prepared, nodes_before=frozen.nodes, nodes_after=stored.nodes)
 
 
+def refusals(frozen: StoredModel, format_names: list[str]) -> dict[str, str | None]:
+    """Why each format cannot take the model, if it cannot."""
+    from coldchain.graph import optimizing
+
+    model = storage.load(frozen)
+    optimizing.optimize(model)
+    optimized, reasons = storage.save(model), dict.fromkeys(format_names)
+    for name in format_names:
+        try:
+            FORMATS[name].legalize(storage.load(optimized))
+        except UnsupportedError as error:
+            reasons[name] = str(error)
+    return reasons
+
+
 def write(optimized: Optimized, target: Target, plan: Plan, folder: Path) -> list[Layer]:
     with blobs.checkout(optimized.prepared) as prepared:
-        return FORMATS[target.format].write(storage.load(optimized.model), prepared, target, plan, folder)
+        return FORMATS[target.format].write(_last_model(optimized.model), prepared, target, plan, folder)
+
+
+def _last_model(stored: StoredModel) -> Model:
+    """The trials of a search get the same object, so that a format can remember its calibration."""
+    if (key := digest_of(stored)) not in _loaded:
+        _loaded.clear()
+        _loaded[key] = storage.load(stored)
+    return _loaded[key]

@@ -17,8 +17,8 @@ from coldchain.errors import ColdchainError, ConfigError
 from coldchain.faults import explain
 from coldchain.flows import ui
 from coldchain.flows.release import release
+from coldchain.model_run import Lane, lane
 from coldchain.outcome import Outcome, ReleaseError
-from coldchain.run import Lane, lane
 from coldchain.workers import memory
 from coldchain.workers.admission import Admission, needed_for
 from coldchain.workers.crew import Crew

@@ -11,9 +11,9 @@ from coldchain.config.schema import Config, Stage
 from coldchain.errors import ConfigError
 from coldchain.faults import explain
 from coldchain.flows import ui
+from coldchain.model_run import Run, graph_worker
 from coldchain.outcome import Outcome, ReleaseError
 from coldchain.results import Candidate, Published, Validated
-from coldchain.run import Run, graph_worker
 from coldchain.targets.registry import FORMATS
 from coldchain.tasks.convert import convert
 from coldchain.tasks.fetch import fetch
@@ -87,6 +87,16 @@ def release(
         name = loading.name_of(config, overrides or ())
         outcome = Outcome(name=name, status="failed", error=str(error), bad_config=True)
     raise ReleaseError(outcome)
+
+
+def release_loaded(config: Config, rerun_from: Stage | None, publish: bool) -> Outcome:
+    """The same flow for a config that is in memory, and so cannot be a parameter."""
+
+    @flow(name="release", flow_run_name=f"release {config.name}", persist_result=False)
+    def from_python() -> Outcome:
+        return release_config(config, None, rerun_from, publish)
+
+    return ui.orchestrated(from_python)()
 
 
 def _narrowed(config: Config, targets: list[str], publish: bool) -> Config:

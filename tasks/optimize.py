@@ -1,6 +1,6 @@
 from coldchain import stages
+from coldchain.model_run import graph_worker
 from coldchain.results import Optimized, StoredModel
-from coldchain.run import graph_worker
 from coldchain.targets.registry import FORMATS
 from coldchain.tasks.stage import Step, stage
 

@@ -1,6 +1,6 @@
+from coldchain.model_run import graph_worker
 from coldchain.quantization import quantizing
 from coldchain.results import Artifact, Optimized
-from coldchain.run import graph_worker
 from coldchain.tasks.stage import Step, stage
 from coldchain.validation.trials import Proving
 

@@ -16,9 +16,9 @@ from coldchain import progress, versions
 from coldchain.config.schema import RetryPolicy, Stage
 from coldchain.errors import TransientError
 from coldchain.faults import explain
+from coldchain.model_run import Run, watcher
 from coldchain.outcome import StageRun
 from coldchain.records import Record
-from coldchain.run import Run, watcher
 from coldchain.store import cache
 from coldchain.workers.crew import deadline
 

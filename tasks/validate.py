@@ -1,5 +1,5 @@
+from coldchain.model_run import graph_worker
 from coldchain.results import Artifact, Optimized, Reference, Snapshot, Traced, Validated
-from coldchain.run import graph_worker
 from coldchain.tasks.stage import Step, stage
 from coldchain.validation import validating
 from coldchain.validation.trials import Proving

@@ -66,7 +66,7 @@ def _release(
     configs: list[str], overrides: list[str] | None, rerun_from: "Stage | None", publish: bool, dask: str | None
 ) -> "list[Outcome]":
     from coldchain.config import loading
-    from coldchain.run import Lane, lane, start_workers, watcher
+    from coldchain.model_run import Lane, lane, start_workers, watcher
     from coldchain.workers.crew import Crew
 
     files = loading.find(configs)

@@ -37,6 +37,7 @@ EVALUATORS: dict[str, Callable[..., Any]] = {
     "Cast": lambda node, x: x.astype(node.output.dtype),
     "ConcatV2": lambda node, *operands: np.concatenate(operands[:-1], int(operands[-1])),
     "Exp": _plain(np.exp),
+    "GatherV2": lambda node, x, indices, axis: np.take(x, indices, int(axis)),
     "Max": _reduction(np.max),
     "Maximum": _plain(np.maximum),
     "Mean": _reduction(np.mean),
@@ -122,7 +123,9 @@ def label(value: Value) -> str:
 
 
 def _can_evaluate(node: Node) -> bool:
-    if node.op not in EVALUATORS or node.after or node.output.size is None or node.output.dtype == "string":
+    if node.op not in EVALUATORS or node.after or node.attrs.get("batch_dims"):
+        return False
+    if node.output.size is None or "string" in (node.output.dtype, node.inputs[0].dtype):
         return False
     return node.output.size <= sum(operand.size or 0 for operand in node.inputs)
 

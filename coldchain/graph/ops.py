@@ -1,5 +1,6 @@
 """Build nodes and work out their shapes. Lowering rules and rewrites are written with these."""
 
+import functools
 import math
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -57,10 +58,32 @@ def vector(items: Sequence[Size]) -> Value:
     return emit("Pack", scalars, "int32", (len(items),), axis=0)
 
 
+def items(vector: Value, known: Sequence[int | None]) -> list[Size]:
+    """The entries of an integer vector: those that are not `known` or constant are read at run time."""
+    if vector.op == "Const":
+        known = [
+            int(item) if size is None else size for size, item in zip(known, vector.node.attrs["value"], strict=True)
+        ]
+    if vector.op == "Pack":
+        return [
+            cast(item, "int32") if size is None else size for size, item in zip(known, vector.node.inputs, strict=True)
+        ]
+    vector = cast(vector, "int32")
+    return [reshape(slice_(vector, [at], [1]), []) if size is None else size for at, size in enumerate(known)]
+
+
 def sizes(x: Value) -> list[Size]:
     """The size of each axis, read at run time where it is dynamic."""
-    shape = emit("Shape", [x], "int32", (x.rank,))
-    return [reshape(slice_(shape, [axis], [1]), []) if size is None else size for axis, size in enumerate(x.shape)]
+    return items(emit("Shape", [x], "int32", (x.rank,)), x.shape)
+
+
+def product(factors: Sequence[Size]) -> Size:
+    fixed = math.prod(factor for factor in factors if not isinstance(factor, Value))
+    dynamic = [factor for factor in factors if isinstance(factor, Value)]
+    if not dynamic:
+        return fixed
+    total = functools.reduce(mul, dynamic)
+    return total if fixed == 1 else mul(total, fixed)
 
 
 def shape_from(items: Sequence[Size]) -> Shape:

@@ -1,11 +1,50 @@
 """The optimize stage, up to where formats part ways."""
 
-from coldchain.graph import rewriting
+from coldchain.graph import grappler, rewriting
 from coldchain.graph.ir import Model
-from coldchain.graph.rewrites import cleanup
+from coldchain.graph.merging import merge_equal_nodes
+from coldchain.graph.rewrites import cleanup, decomposing, layers, layout, patterns
 
-REWRITES = [cleanup.drop_identity, cleanup.fold_small_constants]
+SIMPLIFYING = [
+    cleanup.drop_identity,
+    cleanup.drop_cast,
+    cleanup.fold_small_constants,
+    cleanup.constant_last,
+    cleanup.drop_neutral_operand,
+    cleanup.drop_infinite_bound,
+    cleanup.drop_settled_select,
+    cleanup.drop_copy,
+    decomposing.synonym,
+    decomposing.add_n,
+    decomposing.bias_add,
+    decomposing.batch_norm,
+    decomposing.channels_last,
+    decomposing.einsum,
+    layout.as_reshape,
+    layout.merge_reshapes,
+    layout.merge_transposes,
+    layout.merge_broadcasts,
+    layout.reshape_before_broadcast,
+    layout.drop_broadcast,
+    layout.sink_broadcast,
+    layers.as_dense_layer,
+]
+RECOGNISING = [patterns.relu, patterns.relu6, patterns.softmax, patterns.log_softmax, patterns.mean]
+FUSING = [
+    patterns.keep_reduced_axes,
+    layout.sink_transposes,
+    layout.sink_transposes_along_axes,
+    layout.absorb_transposes,
+    layers.hoist_above_reshape,
+    layers.fold_into_layer,
+]
 
 
 def optimize(model: Model) -> None:
-    rewriting.apply(model, REWRITES)
+    rewriting.apply(model, SIMPLIFYING)
+    grappler.run(model)
+    merge_equal_nodes(model)
+    rewriting.apply(model, SIMPLIFYING + RECOGNISING)  # before anything moves that the patterns look for
+    rewriting.apply(model, SIMPLIFYING + FUSING)
+    rewriting.apply(model, [*SIMPLIFYING, layers.pad_without_sentinel])  # once what feeds a pool is in sight
+    merge_equal_nodes(model)

@@ -29,19 +29,28 @@ def used_once(value: Value) -> bool:
     return _uses.get()[value] == 1
 
 
+def shared(value: Value) -> bool:
+    return _uses.get()[value] > 1
+
+
+def unused(value: Value) -> bool:
+    return not _uses.get()[value]
+
+
 def apply(target: Model | Graph, rewrites: Sequence[Rewrite]) -> None:
     """Rewrite in place, functions included, until nothing applies. Earlier rewrites are tried first."""
+    for root in target.roots() if isinstance(target, Model) else [target]:
+        for graph in root.graphs():
+            if all(sweep(graph, rewrites) for _ in range(MAX_SWEEPS)):
+                raise RuntimeError(f"these rewrites undo each other: {sweep(graph, rewrites)}")
+
+
+def sweep(graph: Graph, rewrites: Sequence[Rewrite]) -> set[str]:
+    """Visit each node of one graph once, after its operands. Returns the names of the rewrites that applied."""
     by_op: dict[str, list[Rewrite]] = defaultdict(list)
     for rule in rewrites:
         for op in rule.ops:
             by_op[op].append(rule)
-    for root in target.roots() if isinstance(target, Model) else [target]:
-        for graph in root.graphs():
-            if all(_sweep(graph, by_op) for _ in range(MAX_SWEEPS)):
-                raise RuntimeError(f"these rewrites undo each other: {_sweep(graph, by_op)}")
-
-
-def _sweep(graph: Graph, by_op: dict[str, list[Rewrite]]) -> set[str]:
     nodes = graph.nodes()
     uses = Counter([*(operand for node in nodes for operand in node.inputs), *graph.outputs.values()])
     pinned = {*graph.effects, *(earlier for node in nodes for earlier in node.after)}
@@ -54,7 +63,7 @@ def _sweep(graph: Graph, by_op: dict[str, list[Rewrite]]) -> set[str]:
             if results := _try(rule, node):
                 for old, new in zip(node.outputs, results, strict=True):
                     replaced[old] = new
-                    uses[new] += uses[old]
+                    uses[new] += uses[old] - (new in node.inputs)
                     new.node.name = new.node.name or node.name
                 applied.add(rule.apply.__name__)
                 break

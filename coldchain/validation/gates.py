@@ -65,8 +65,8 @@ def responds(evidence: Evidence) -> Verdict:
         if observation.dead_outputs:
             outputs = ", ".join(f"`{name}`" for name in observation.dead_outputs)
             detail = (
-                f"In {observation.runtime}, {outputs} ignores the input (it is constant, or all zeros) where the source "
-                "model's does not. No max_error allows that: choose a `quantize` mode with more bits."
+                f"In {observation.runtime}, {outputs} ignores the input (it is constant, or all zeros) where the "
+                "source model's does not. No max_error allows that: choose a `quantize` mode with more bits."
             )
             return Verdict(gate="responds", passed=False, detail=detail)
     return Verdict(gate="responds", passed=True, detail="Outputs change with the input where the source model's do.")

@@ -1,6 +1,9 @@
 """Remove what does nothing, and compute what is small and constant."""
 
+import math
+
 from coldchain.graph import constants, ops
+from coldchain.graph.families import either_order, reapplied
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import Replacement, rewrite
 
@@ -15,3 +18,55 @@ def fold_small_constants(node: Node) -> Value | None:
     if any(operand.op != "Const" for operand in node.inputs) or not constants.is_constant(node.output):
         return None
     return ops.const(constants.evaluate(node.output), name=constants.label(node.output))
+
+
+@rewrite("Cast")
+def drop_cast(node: Node) -> Value | None:
+    return node.inputs[0] if node.inputs[0].dtype == node.output.dtype else None
+
+
+@rewrite("AddV2", "Sub", "Mul", "RealDiv")
+def drop_neutral_operand(node: Node) -> Value | None:
+    """x + 0 = x - 0 = x * 1 = x / 1 = x. There is no such rule for x * 0, which is NaN for some x."""
+    neutral = 0 if node.op in ("AddV2", "Sub") else 1
+    for x, other in either_order(node)[: 2 if node.op in ("AddV2", "Mul") else 1]:
+        if constants.scalar(other) == neutral and x.shape == node.output.shape:
+            return x
+    return None
+
+
+@rewrite("Maximum", "Minimum")
+def drop_infinite_bound(node: Node) -> Value | None:
+    """max(x, -inf) = min(x, inf) = x"""
+    for x, bound in either_order(node):
+        if (
+            constants.scalar(bound) == (-math.inf if node.op == "Maximum" else math.inf)
+            and x.shape == node.output.shape
+        ):
+            return x
+    return None
+
+
+@rewrite("Slice", "StridedSlice", "Pad", "PadV2", "Tile", "BroadcastTo")
+def drop_copy(node: Node) -> Value | None:
+    """A slice, padding or broadcast that keeps the shape keeps the tensor."""
+    x = node.inputs[0]
+    forwards = node.op != "StridedSlice" or min(constants.integers(node.inputs[3]) or [0]) > 0
+    return x if forwards and x.fixed_shape is not None and x.fixed_shape == node.output.fixed_shape else None
+
+
+@rewrite("SelectV2")
+def drop_settled_select(node: Node) -> Value | None:
+    """select(true, a, b) = a"""
+    condition = constants.scalar(node.inputs[0])
+    chosen = node.inputs[1 if condition else 2]
+    return chosen if condition is not None and chosen.shape == node.output.shape else None
+
+
+@rewrite("AddV2", "Mul", "Maximum", "Minimum")
+def constant_last(node: Node) -> Value | None:
+    """c + x = x + c. Grappler orders operands by name, and fusing looks for the constant on the right."""
+    first, second = node.inputs
+    if constants.is_constant(first) and not constants.is_constant(second):
+        return reapplied(node, [second, first])
+    return None

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/node/bin
+
+.PHONY: setup demo test test-slow lint conformance faults bench check-install constraints
+
+setup: .venv/installed
+	@scripts/ensure-node
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python -c constraints.txt -e '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/python examples/digits/train.py
+	$(BIN)/coldchain run configs/digits.yaml
+
+test: setup
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-slow: setup
+	$(BIN)/pytest -m slow
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	scripts/check-source
+
+conformance: setup
+	$(BIN)/python -m conformance
+
+bench: setup
+	$(BIN)/python -m benchmarks $(JOBS)
+
+check-install: setup
+	scripts/check-install
+
+constraints:
+	$(BIN)/uv pip compile --quiet --system-certs --universal --python-version 3.11 --extra dev --no-annotate --no-header \
+		pyproject.toml -o constraints.txt

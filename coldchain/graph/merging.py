@@ -1,0 +1,43 @@
+"""Compute equal things once. Grappler does this too, but rewrites make new equals, above all for dynamic sizes."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from coldchain.graph import constants, rewriting
+from coldchain.graph.families import ELEMENTWISE, REDUCTIONS
+from coldchain.graph.ir import Model, Node, Value
+
+PURE = {
+    *ELEMENTWISE,
+    *REDUCTIONS,
+    *constants.EVALUATORS,
+    *constants.LEAVES,
+    "BroadcastTo",
+    "GatherV2",
+    "Range",
+    "Shape",
+}
+
+
+def merge_equal_nodes(model: Model) -> None:
+    for root in model.roots():
+        for graph in root.graphs():
+            first: dict[Hashable, Node] = {}
+
+            def earlier_twin(node: Node, first: dict[Hashable, Node] = first) -> Value | None:
+                twin = first.setdefault(_identity(node), node)
+                return None if twin is node else twin.output
+
+            rewriting.sweep(graph, [rewriting.Rewrite(tuple(PURE), earlier_twin)])
+
+
+def _identity(node: Node) -> Hashable:
+    attrs = tuple(sorted((name, _hashable(value)) for name, value in node.attrs.items()))
+    return node.op, tuple(node.inputs), node.output.dtype, node.output.inferred_shape, attrs
+
+
+def _hashable(value: object) -> Hashable:
+    if isinstance(value, np.ndarray):
+        return tuple(value.flat) if value.dtype == object else value.tobytes()
+    return repr(value)

@@ -1,0 +1,100 @@
+"""Find, among JAX's primitives, the ops that runtimes have a fast kernel for."""
+
+import math
+
+from coldchain.graph import constants, ops
+from coldchain.graph.families import REDUCTIONS, either_order
+from coldchain.graph.ir import Node, Value
+from coldchain.graph.rewriting import rewrite, used_once
+
+
+@rewrite("Maximum")
+def relu(node: Node) -> Value | None:
+    """max(x, 0) = relu(x)"""
+    for x, bound in either_order(node):
+        if x.dtype == "float32" and constants.scalar(bound) == 0 and x.shape == node.output.shape:
+            return ops.elementwise("Relu", x)
+    return None
+
+
+@rewrite("Minimum")
+def relu6(node: Node) -> Value | None:
+    """min(relu(x), 6) = relu6(x)"""
+    for x, bound in either_order(node):
+        if x.op == "Relu" and constants.scalar(bound) == 6 and x.shape == node.output.shape:
+            return ops.elementwise("Relu6", x.node.inputs[0])
+    return None
+
+
+@rewrite("Reshape")
+def keep_reduced_axes(node: Node) -> Value | None:
+    """A reshape that puts the reduced axes back is `keep_dims`."""
+    reduced = node.inputs[0]
+    axes = _axes(reduced) if reduced.op in REDUCTIONS and used_once(reduced) else None
+    if axes is None:
+        return None
+    kept = ops.reduce(reduced.op, reduced.node.inputs[0], axes, keep_dims=True)
+    return kept if kept.shape == node.output.shape and kept.shape.count(None) <= 1 else None
+
+
+@rewrite("RealDiv")
+def mean(node: Node) -> Value | None:
+    """sum(x) / n = mean(x), also with a reshape in between."""
+    shaped, count = node.inputs
+    total = _unshaped(shaped)
+    axes = _axes(total) if total.op == "Sum" and used_once(total) and used_once(shaped) else None
+    if not axes or total.dtype != "float32" or shaped.shape != node.output.shape:
+        return None
+    x = total.node.inputs[0]
+    if constants.scalar(count) != (math.prod(x.shape[axis] or 0 for axis in axes) or math.nan):
+        return None
+    average = ops.reduce("Mean", x, axes, total.node.attrs.get("keep_dims", False))
+    return average if shaped is total else ops.emit("Reshape", [average, shaped.node.inputs[1]], x.dtype, shaped.shape)
+
+
+@rewrite("RealDiv")
+def softmax(node: Node) -> Value | None:
+    """e / sum(e) = softmax(x), where e = exp(x - max(x)), along the last axis."""
+    exponential, total = node.inputs
+    if exponential.op != "Exp" or _reduced_along_last_axis(total, "Sum") is not exponential:
+        return None
+    logits = _before_shift(exponential.node.inputs[0])
+    return logits and ops.elementwise("Softmax", logits)
+
+
+@rewrite("Sub")
+def log_softmax(node: Node) -> Value | None:
+    """s - log(sum(exp(s))) = log_softmax(x), where s = x - max(x), along the last axis."""
+    shifted, logarithm = node.inputs
+    exponential = _reduced_along_last_axis(logarithm.node.inputs[0], "Sum") if logarithm.op == "Log" else None
+    if exponential is None or exponential.op != "Exp" or exponential.node.inputs[0] is not shifted:
+        return None
+    logits = _before_shift(shifted)
+    return logits and ops.elementwise("LogSoftmax", logits)
+
+
+def _before_shift(shifted: Value) -> Value | None:
+    if shifted.op != "Sub" or shifted.dtype != "float32":
+        return None
+    x, largest = shifted.node.inputs
+    return x if _reduced_along_last_axis(largest, "Max") is x else None
+
+
+def _reduced_along_last_axis(kept: Value, op: str) -> Value | None:
+    """The x of `op(x, axis=-1, keepdims=True)`."""
+    reduced = _unshaped(kept)
+    if reduced.op != op:
+        return None
+    x = reduced.node.inputs[0]
+    lined_up = (1,) * (x.rank - kept.rank) + kept.shape == (*x.shape[:-1], 1)
+    return x if lined_up and _axes(reduced) == [x.rank - 1] else None
+
+
+def _unshaped(x: Value) -> Value:
+    return x.node.inputs[0] if x.op == "Reshape" else x
+
+
+def _axes(reduced: Value) -> list[int] | None:
+    x, axes = reduced.node.inputs
+    listed = constants.integers(axes)
+    return None if listed is None else sorted(axis % max(1, x.rank) for axis in listed)

@@ -1,0 +1,36 @@
+"""Find what would make a release fail, without making one."""
+
+from coldchain import stages
+from coldchain.config.schema import Config
+from coldchain.errors import ColdchainError
+from coldchain.model_run import Run, graph_worker
+from coldchain.releases import destination_check
+from coldchain.tasks.convert import convert
+from coldchain.tasks.fetch import fetch
+from coldchain.tasks.freeze import freeze
+
+Findings = dict[str, str | None]
+"""For each thing that was checked, what is wrong with it."""
+
+
+def check(config: Config) -> Findings:
+    findings: Findings = {}
+    subject = "source"
+    with Run(config) as run:
+        try:
+            snapshot = fetch(run)
+            findings[subject], subject = None, "model, examples and primitives"
+            _, converted = convert(run, snapshot)
+            frozen = freeze(run, converted)
+            findings[subject] = None
+            formats = list(dict.fromkeys(target.format for target in config.targets.values()))
+            refusals = run.crew.call(graph_worker(config), stages.refusals, frozen, formats)
+            findings |= {f"ops for {name}": refusals[target.format] for name, target in config.targets.items()}
+        except ColdchainError as error:
+            findings[subject] = str(error)
+        if config.publish:
+            try:
+                findings["destination"] = run.crew.call("plain", destination_check.problem, config.publish.to)
+            except ColdchainError as error:
+                findings["destination"] = str(error)
+    return findings

@@ -1,0 +1,114 @@
+import errno
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+import urllib.error
+
+import psutil
+import pytest
+
+from coldchain.errors import ColdchainError, TransientError
+from coldchain.faults import explain
+from coldchain.workers.admission import Admission
+from coldchain.workers.crew import Crew
+from coldchain.workers.worker import MemoryCapError
+
+START_CHILD = "__import__('subprocess').Popen(['sleep', '600']).pid"
+
+
+@pytest.fixture
+def crew():
+    with Crew() as crew:
+        yield crew
+
+
+def assert_ends(*pids):
+    for _ in range(200):
+        if not any(psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie" for pid in pids):
+            return
+        time.sleep(0.05)
+    pytest.fail(f"still running: {pids}")
+
+
+def test_a_worker_is_reused_until_it_dies(crew):
+    first = crew.call("plain", os.getpid)
+    assert crew.call("plain", os.getpid) == first != os.getpid()
+    with pytest.raises(TransientError, match="SIGABRT"):
+        crew.call("plain", os.abort)
+    assert crew.call("plain", os.getpid) != first
+
+
+def test_a_timeout_ends_the_worker_and_its_children(crew):
+    pids = crew.call("plain", os.getpid), crew.call("plain", eval, START_CHILD)
+    with crew.borrow("plain") as worker, pytest.raises(TransientError, match="timeout"):
+        worker.call(time.sleep, (600,), time.monotonic() + 0.3, 10**12)
+    assert_ends(*pids)
+
+
+def test_a_worker_is_stopped_at_its_memory_cap(crew):
+    hoard = "import time; hoard = b'x' * 400_000_000; time.sleep(60)"
+    with crew.borrow("plain") as worker, pytest.raises(MemoryCapError, match=r"300\.0 MB"):
+        worker.call(exec, (hoard,), math.inf, 300_000_000)
+
+
+def test_workers_die_with_a_killed_parent_even_while_they_hold_the_interpreter():
+    script = f"""
+import os
+from coldchain.workers.crew import Crew
+crew = Crew()
+print(crew.call("plain", os.getpid), crew.call("plain", eval, {START_CHILD!r}), flush=True)
+crew.call("plain", eval, "sum(range(10**15))")
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
+        pids = [int(pid) for pid in parent.stdout.readline().split()]
+        parent.send_signal(signal.SIGKILL)
+    assert len(pids) == 2
+    assert_ends(*pids)
+
+
+def caused_by(cause):
+    error = RuntimeError("wrapped")
+    error.__cause__ = cause
+    return error
+
+
+def http(status):
+    return urllib.error.HTTPError("http://127.0.0.1/x", status, "reason", None, None)
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "words"),
+    [
+        (caused_by(ConnectionResetError("reset")), TransientError, "reset"),
+        (http(503), TransientError, "503"),
+        (http(429), TransientError, "429"),
+        (http(403), ColdchainError, "403"),
+        (caused_by(OSError(errno.ENOSPC, "No space left")), ColdchainError, "disk is full"),
+        (ValueError("https://me:hunter2@127.0.0.1/x"), ColdchainError, "127.0.0.1/x"),
+    ],
+)
+def test_only_what_may_pass_is_retried(error, kind, words):
+    explained = explain(error)
+    assert type(explained) is kind
+    assert words in str(explained)
+    assert "hunter2" not in str(explained)
+
+
+def test_a_model_waits_for_memory_but_one_that_is_too_large_runs_alone():
+    from concurrent.futures import ThreadPoolExecutor, wait
+
+    admission = Admission(10)
+
+    def enter(needed):
+        with admission.admitted(needed):
+            return True
+
+    with ThreadPoolExecutor() as threads:
+        with admission.admitted(6):
+            assert threads.submit(enter, 4).result(10)
+            large = threads.submit(enter, 50)
+            assert not wait([large], 0.1).done
+        assert large.result(10)
