@@ -1,6 +1,5 @@
 """From an opened source to a model: inline, refuse what has state, read the weights, infer the shapes."""
 
-
 import numpy as np
 
 from coldchain.errors import ColdchainError, UnsupportedError

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
-from tensorflow.python.saved_model.loader_impl import get_init_op
 
 from coldchain.errors import ColdchainError, UnsupportedError
 from coldchain.graph import constants, ops
@@ -23,6 +22,7 @@ from coldchain.store.arrays import Array, Arrays
 from coldchain.targets.saved_model import reading
 from coldchain.targets.saved_model.runtime import call_by_name, own_words
 
+INIT_SIGNATURE = "__saved_model_init_op"
 FILLS = ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2", "InitializeTableFromDataset")
 
 
@@ -110,7 +110,7 @@ class SavedModelProgram(Program):
                 raise ColdchainError(f"The SavedModel has no asset {asset.filename!r} in it. Copy its whole folder.")
             feeds[asset.tensor_info.name] = path = ops.placeholder("string", (), asset.filename)
             assets[path] = file
-        return self._reached_by(get_init_op(self._meta_graph), feeds), assets
+        return self._reached_by(_init_op(self._meta_graph), feeds), assets
 
     @cached_property
     def _assigned(self) -> dict[str, Value]:
@@ -126,6 +126,15 @@ class SavedModelProgram(Program):
         inliner = Inliner(self._meta_graph.graph_def)
         inliner.run(feeds, [f"^{op}"] if op else [])
         return inliner.reached
+
+
+def _init_op(meta_graph: Any) -> str | None:
+    """TensorFlow has kept it in three places over the years."""
+    signature = meta_graph.signature_def.get(INIT_SIGNATURE)
+    listed = [meta_graph.collection_def.get(key) for key in ("saved_model_main_op", "legacy_init_op")]
+    found = [signature.outputs[INIT_SIGNATURE].name] if signature else []
+    found += [name for collection in listed if collection for name in collection.node_list.value]
+    return found[0].partition(":")[0] if found else None
 
 
 def _numbers_in_order(name: str) -> list[tuple[int, str]]:

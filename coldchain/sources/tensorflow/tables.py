@@ -37,7 +37,9 @@ def add_initializer(model: Model, startup: Startup) -> None:
         table = kept.inputs[0].node
         if kept is fill:
             table.name = f"table_{len(distinct) - 1}"
-            table.attrs = {key: table.attrs[key] for key in ("key_dtype", "value_dtype")} | {"shared_name": table.name}
+            table.attrs = {key: table.attrs[key] for key in ("key_dtype", "value_dtype")}
+            # Without node name sharing, TensorFlow's loader gives each mention of the name a table of its own.
+            table.attrs |= {"shared_name": table.name, "use_node_name_sharing": True}
         for node in nodes:
             node.attrs, node.name = table.attrs, table.name
     model.initializer = Graph(files.placeholders, {}, list(distinct.values()))

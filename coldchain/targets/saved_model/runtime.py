@@ -1,6 +1,7 @@
 """TensorFlow's own loader. Importing this module imports TensorFlow, so that it is not counted as the model's."""
 
 import gc
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,8 +52,11 @@ def call_by_name(function: Any, inputs: Arrays) -> Arrays:
 
 def own_words(error: Exception) -> str:
     """TensorFlow's message without its stack of Python frames."""
-    lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith((" ", "\t"))]
-    return " ".join(lines[-3:])[:600] or type(error).__name__
+    words = re.sub(
+        r"\{\{function_node .*?\}\}| defined at \(most recent call last\)|\[Op:.*\]|\x1b\[\d+m", "", str(error)
+    )
+    lines = [line.strip() for line in words.splitlines() if line.strip() and not line.startswith((" ", "\t"))]
+    return f"{' '.join(lines)[:600].rstrip('.') or type(error).__name__}."
 
 
 @contextmanager
