@@ -1,0 +1,80 @@
+"""All that is private to JAX, or differs between the versions that we support (0.10 to 0.12)."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from jax._src import source_info_util
+from jax._src.interpreters import partial_eval
+from jax._src.lax import special
+from jax._src.random import core as random_core
+from jax._src.random import prng
+from jax.extend import core
+
+Jaxpr = Any
+"""A closed jaxpr. JAX 0.11 merged `ClosedJaxpr` into `Jaxpr`, and kept the attributes of both."""
+
+Aval = Any
+Dimension = Any
+"""An int or a symbolic expression."""
+
+user_frames = source_info_util.user_frames
+user_context = source_info_util.user_context
+
+# JAX's own definitions, in simpler JAX.
+igamma = special.igamma_impl
+igammac = special.igammac_impl
+igamma_grad_a = special.igamma_grad_a_impl
+incomplete_beta = special.regularized_incomplete_beta_impl
+random_seed = prng.random_seed_impl_base
+random_split = prng.random_split_impl_base
+random_fold_in = prng.random_fold_in_impl_base
+random_bits = prng.random_bits_impl_base
+raw_bits = getattr(prng, "raw_bits_impl_base", None)  # since 0.12
+random_gamma = getattr(random_core, "_gamma_impl_local", None) or random_core._gamma_impl
+
+_DCE_TAKES_LIVE_INPUTS = "live_ins" in inspect.signature(partial_eval.dce_rules[core.primitives.scan_p]).parameters
+
+
+def is_jaxpr(item: Any) -> bool:
+    return isinstance(item, core.Jaxpr | core.ClosedJaxpr)
+
+
+def closed(jaxpr: Any) -> Jaxpr:
+    return jaxpr if isinstance(jaxpr, core.ClosedJaxpr) else core.ClosedJaxpr(jaxpr, ())
+
+
+def in_plain_primitives(jaxpr: Jaxpr) -> Jaxpr:
+    """Some NumPy-level functions stay whole in a trace until JAX expands them."""
+    return partial_eval.lower_jaxpr2(jaxpr) if jaxpr.is_high else jaxpr
+
+
+def narrowed(equation: Any, used: list[bool]) -> Any:
+    """A loop or branch without the operands and results that its used results do not need."""
+    rule = partial_eval.dce_rules.get(equation.primitive)
+    if rule is None:
+        return equation
+    live_inputs = [[True] * len(equation.invars)] if _DCE_TAKES_LIVE_INPUTS else []
+    return rule(used, *live_inputs, equation)[1]
+
+
+def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many are carried."""
+    if "num_consts" in params:
+        return params["num_consts"], params["num_carry"]
+    constants, carried, _ = params["ft_in"].unpack()
+    return len(constants), len(carried)
+
+
+def key_implementation(dtype: Any) -> Any:
+    return dtype._impl
+
+
+def terms(dimension: Dimension) -> Iterator[tuple[int, list[Any]]]:
+    """A symbolic size as a sum of coefficient * factors. A factor has a `var`, or an `operation` and `operands`."""
+    for term, coefficient in dimension._sorted_terms:
+        yield coefficient, [factor for factor, power in term._factors for _ in range(power)]
+
+
+def as_function(jaxpr: Any) -> Callable[..., list[Any]]:
+    return core.jaxpr_as_fun(closed(jaxpr))  # type: ignore[no-any-return]

@@ -1,0 +1,77 @@
+"""Symbolic sizes, worked out in the graph from the shapes of its inputs."""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import jax
+
+from coldchain.graph import ops
+from coldchain.graph.ir import Value
+from coldchain.graph.ops import Size
+from coldchain.lowering import compat
+from coldchain.lowering.dtypes import Refusal
+
+OPERATIONS: dict[str, tuple[str, Any]] = {
+    "add": ("AddV2", operator.add),
+    "mul": ("Mul", operator.mul),
+    "floordiv": ("FloorDiv", operator.floordiv),
+    "mod": ("FloorMod", operator.mod),
+    "max": ("Maximum", max),
+    "min": ("Minimum", min),
+}
+
+
+class Dimensions:
+    def __init__(self, variables: dict[str, Value]) -> None:
+        self.variables = variables
+        self._sizes: dict[str, Size] = {}
+
+    @classmethod
+    def read_from(cls, arguments: Sequence[Value], avals: Sequence[compat.Aval]) -> "Dimensions":
+        """Each variable comes from the first axis of size `a * variable + b`."""
+        variables: dict[str, Value] = {}
+        for argument, aval in zip(arguments, avals, strict=True):
+            for axis, dimension in enumerate(aval.shape):
+                terms = list(compat.terms(dimension)) if jax.export.is_symbolic_dim(dimension) else []
+                match [(coefficient, factors) for coefficient, factors in terms if factors]:
+                    case [(scale, [factor])] if factor.var and factor.var not in variables:
+                        offset = sum(coefficient for coefficient, factors in terms if not factors)
+                        size = _apply("floordiv", _apply("add", ops.sizes(argument)[axis], -offset), scale)
+                        variables[factor.var] = as_value(size)
+        return cls(variables)
+
+    def size(self, dimension: compat.Dimension) -> Size:
+        if not jax.export.is_symbolic_dim(dimension):
+            return int(dimension)
+        text = str(dimension)
+        if text not in self._sizes:
+            self._sizes[text] = self._sum(dimension)
+        return self._sizes[text]
+
+    def _sum(self, expression: compat.Dimension) -> Size:
+        terms = compat.terms(expression)
+        return _fold("add", [_fold("mul", [*map(self._factor, factors), scale]) for scale, factors in terms])
+
+    def _factor(self, factor: Any) -> Size:
+        if factor.var is None:
+            return _fold(factor.operation, [self._sum(operand) for operand in factor.operands])
+        if factor.var not in self.variables:
+            raise Refusal(f"the dimension '{factor.var}' is not the size of any input's axis")
+        return self.variables[factor.var]
+
+
+def as_value(size: Size) -> Value:
+    return size if isinstance(size, Value) else ops.const(size, "int32")
+
+
+def _fold(operation: str, operands: list[Size]) -> Size:
+    return reduce(lambda a, b: _apply(operation, a, b), operands)
+
+
+def _apply(operation: str, a: Size, b: Size) -> Size:
+    op, function = OPERATIONS[operation]
+    if not isinstance(a, Value) and not isinstance(b, Value):
+        return int(function(a, b))
+    return a if (operation, b) in (("add", 0), ("mul", 1), ("floordiv", 1)) else ops.elementwise(op, a, b)
