@@ -49,14 +49,20 @@ def _row(name: str, target: Target, before: Target | None, manifest: Manifest) -
         shrink=weights / target.size if weights and target.size else None,
         latency=_latency(target, runtime),
         memory=_memory(target),
-        changes={
-            "size": _change(target.size, before.size if before else None, noise=0.005),
-            "error": _change(target.error, before.error if before else None, noise=0.05),
-            # These two were measured on another day, perhaps on another machine.
-            "latency": _change(_latency(target, runtime), _latency(before, runtime) if before else None, noise=0.25),
-            "memory": _change(_memory(target), _memory(before) if before else None, noise=0.25),
-        },
+        changes=_changes(target, before, runtime) if before else {},
     )
+
+
+def _changes(target: Target, before: Target, runtime: str | None) -> dict[str, Change | None]:
+    changes = {
+        "size": _change(target.size, before.size, noise=0.005),
+        "error": _change(target.error, before.error, noise=0.05),
+    }
+    # These were measured on another day, perhaps on another machine: for the same bytes, any change is noise.
+    if target.files != before.files:
+        changes["latency"] = _change(_latency(target, runtime), _latency(before, runtime), noise=0.25)
+        changes["memory"] = _change(_memory(target), _memory(before), noise=0.25)
+    return changes
 
 
 def _latency(target: Target, runtime: str | None) -> float | None:
@@ -70,12 +76,18 @@ def _memory(target: Target) -> int | None:
 def _change(now: float | None, before: float | None, noise: float) -> Change | None:
     if now is None or before is None or now == before or not math.isfinite(now + before):
         return None
-    if before <= 0:
-        return Change("up from 0", "level")
+    if min(now, before) <= 0:
+        return Change("down to 0" if now <= 0 else "up from 0", "level")
     growth = now / before - 1
     if abs(growth) < 0.0005:
         return None
-    percent = f"{growth:+.1%}" if abs(growth) < 0.1 else f"{growth:+.0%}"
-    text = f"\N{MULTIPLICATION SIGN}{growth + 1:,.0f}" if growth >= 9 else percent
-    tone: Literal["better", "worse", "level"] = "level" if abs(growth) < noise else "worse" if growth > 0 else "better"
-    return Change(text.replace("-", "\N{MINUS SIGN}"), tone)
+    return Change(_ratio_text(now / before), "level" if abs(growth) < noise else "worse" if growth > 0 else "better")
+
+
+def _ratio_text(ratio: float) -> str:
+    if ratio >= 10:
+        return f"\N{MULTIPLICATION SIGN}{ratio:,.0f}"
+    if ratio <= 0.1:
+        return f"\N{DIVISION SIGN}{1 / ratio:,.0f}"
+    percent = f"{ratio - 1:+.1%}" if abs(ratio - 1) < 0.1 else f"{ratio - 1:+.0%}"
+    return percent.replace("-", "\N{MINUS SIGN}")

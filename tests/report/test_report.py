@@ -71,6 +71,11 @@ def test_changes_from_the_previous_release(manifest, changed):
     assert "not in this one: watch." in text
 
 
+@pytest.mark.parametrize(("before", "change"), [(2.1, "\N{DIVISION SIGN}100"), (1e-3, "\N{MULTIPLICATION SIGN}21")])
+def test_large_changes_are_factors(manifest, changed, before, change):
+    assert f"2.1% {change} budget" in Page(manifest, changed(manifest, {"targets.web.error": before})).text
+
+
 def test_a_stopped_release_leads_with_why(manifest, changed):
     failure = {"gate": "runs", "passed": False, "detail": "It cannot allocate `conv`."}
     never_ran = {"targets.phone.measurements": [], "targets.phone.error": None, "targets.phone.gates": [failure]}
