@@ -76,7 +76,10 @@ def require_unchanged(snapshot: Snapshot) -> None:
 
 
 def _choose(url: str, step: int | None) -> Entry:
-    return layout.choose(look_up(*open_url(url)), step)
+    root = look_up(*open_url(url))
+    chosen = layout.choose(root, step)
+    # A listing and a look-up may describe one file in different ways.
+    return chosen if chosen is root or chosen.is_folder else look_up(chosen.filesystem, chosen.path)
 
 
 def _version(files: dict[str, Entry]) -> str | None:
@@ -98,7 +101,9 @@ def download(files: dict[str, Entry]) -> Snapshot:
         callback = Callback(hooks={"progress": lambda _, value, **__: context.copy().run(meter.update, name, value)})
         entry.filesystem.get_file(entry.path, str(file), callback=callback)
         if entry.size is not None and file.stat().st_size < entry.size:
-            raise TransientError(f"The download of {name} was truncated at {file.stat().st_size} of {entry.size} bytes.")
+            raise TransientError(
+                f"The download of {name} was truncated at {file.stat().st_size} of {entry.size} bytes."
+            )
 
     context = copy_context()  # progress is heard in fsspec's threads too
     with scratch() as folder, ThreadPoolExecutor(PARALLEL_DOWNLOADS) as pool:
@@ -137,7 +142,7 @@ def explained(url: str) -> Iterator[None]:
     except ColdchainError:
         raise
     except Exception as error:
-        status = _status(error) or _status(error.__cause__)
+        status = _status(error) or (_status(error.__cause__) if isinstance(error, OSError) else 0)
         reason = redact(f"{type(error).__name__}: {error}")
         if status in (408, 429) or status >= 500:
             raise TransientError(f"{redact(url)} is not available: the server answered {status}.") from error
@@ -152,6 +157,6 @@ def explained(url: str) -> Iterator[None]:
 
 def _status(error: BaseException | None) -> int:
     """The HTTP status, as aiohttp, gcsfs and httpx report it."""
-    response = getattr(error, "response", None)
-    found = (getattr(error, "status", None), getattr(error, "code", None), getattr(response, "status_code", None))
+    places = ((error, "status"), (error, "code"), (getattr(error, "response", None), "status_code"))
+    found = (getattr(owner, name, None) for owner, name in places)
     return next((status for status in found if isinstance(status, int)), 0)

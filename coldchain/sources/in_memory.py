@@ -32,7 +32,9 @@ def write(model: Any, variables: Any, folder: Path) -> Source:
         variables = state if variables is None else variables
         model = nnx.merge(graph, jax.eval_shape(lambda: state))
     is_module = is_flax(model, "nnx") or is_flax(model, "linen")
-    flat = [item for item in jax.tree_util.tree_leaves_with_path(variables) if isinstance(item[1], jax.Array | np.ndarray)]
+    flat = [
+        item for item in jax.tree_util.tree_leaves_with_path(variables) if isinstance(item[1], jax.Array | np.ndarray)
+    ]
     paths = [(jax.tree_util.keystr(keys, simple=True, separator="/") or "weights",) for keys, _ in flat]
     arrays = dict(zip(names.flat_names(paths), (leaf for _, leaf in flat), strict=True))
     takes_tree = variables is not None and not is_module

@@ -38,7 +38,10 @@ def collect(config: Config, signatures: dict[str, Signature]) -> list[Example]:
 def sizes_given(config: Config, name: str, inputs: dict[str, TensorSpec]) -> list[sizes.Sizes]:
     """The dynamic dimensions of an entry point's first examples, if it has any that fit."""
     try:
-        return [splitting.sizes_in(given, inputs) for given in islice(reading.given(_entry(config, name), inputs), SIZES_SEEN)]
+        return [
+            splitting.sizes_in(given, inputs)
+            for given in islice(reading.given(_entry(config, name), inputs), SIZES_SEEN)
+        ]
     except reading.ExampleError:
         return []
 

@@ -1,6 +1,7 @@
 """A folder of images as examples for a model with one input."""
 
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ from coldchain.results import TensorSpec
 from coldchain.store.arrays import Array, Arrays
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".ppm", ".pgm"}
-MODES: dict[int | str, str] = {1: "L", 3: "RGB", 4: "RGBA"}
+MODES: dict[int | str, str] = {3: "RGB", 1: "L", 4: "RGBA"}  # the likeliest first
 
 
 def read(folder: Path, options: Images, inputs: dict[str, TensorSpec]) -> Iterator[tuple[str, Arrays]]:
     if len(inputs) != 1:
-        raise ColdchainError(f"Images can feed one input, and the model has {len(inputs)}. Use .npz files or a function.")
+        raise ColdchainError(
+            f"Images can feed one input, and the model has {len(inputs)}. Use .npz files or a function."
+        )
     ((name, spec),) = inputs.items()
     layout = _layout(name, spec)
     sizes = dict(zip(layout, spec.shape or (), strict=True))
@@ -31,7 +34,9 @@ def read(folder: Path, options: Images, inputs: dict[str, TensorSpec]) -> Iterat
     for first in range(0, len(files), rows):
         group = [_pixels(files[(first + row) % len(files)], sizes, options) for row in range(rows)]
         if len({pixels.shape for pixels in group}) > 1:
-            raise ColdchainError(f"The images in {folder} differ in size, so they make no batch of {rows}. Resize them.")
+            raise ColdchainError(
+                f"The images in {folder} differ in size, so they make no batch of {rows}. Resize them."
+            )
         stack = np.stack(group)
         if not spec.dtype.startswith(("int", "uint")):  # integer inputs take the pixels as they are
             stack = ((stack * options.scale - options.mean) / options.std).astype(np.float32)
@@ -42,9 +47,12 @@ def read(folder: Path, options: Images, inputs: dict[str, TensorSpec]) -> Iterat
 
 def _layout(name: str, spec: TensorSpec) -> str:
     shape = spec.shape or ()
-    for layout in {4: ("NHWC", "NCHW"), 3: ("HWC", "CHW", "NHW"), 2: ("HW",)}.get(len(shape), ()):
-        if "C" not in layout or shape[layout.index("C")] in MODES:
+    layouts = {4: ("NHWC", "NCHW"), 3: ("HWC", "CHW")}.get(len(shape), ())
+    for channels, layout in product(MODES, layouts):
+        if shape[layout.index("C")] == channels:
             return layout
+    if len(shape) in (2, 3):
+        return "NHW"[-len(shape) :]
     raise ColdchainError(
         f"The input {name!r} has shape {list(shape)}, which is no image with 1, 3 or 4 channels. Use .npz examples."
     )

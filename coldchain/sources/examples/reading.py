@@ -62,7 +62,9 @@ def _local(url: str) -> Iterator[Path]:
     elif Path(path).exists():
         yield Path(path)
     else:
-        raise ColdchainError(f"The examples {redact(url)} do not exist. Correct the path: it is relative to the config.")
+        raise ColdchainError(
+            f"The examples {redact(url)} do not exist. Correct the path: it is relative to the config."
+        )
 
 
 def _from_file(file: Path, entry: EntryPoint, inputs: dict[str, TensorSpec]) -> Iterator[Given]:

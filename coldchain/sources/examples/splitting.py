@@ -57,7 +57,9 @@ def split(
         at = ", ".join(f"{word} = {found[word]}" for word in sorted(sizes.words(unmet[0])))
         raise ExampleError(f"{given.place} has {at}, but the model needs `{unmet[0]}`. Crop or pad the examples.")
     if given.labels is not None and total > 1 and (not given.labels.shape or given.labels.shape[0] % total):
-        raise ExampleError(f"{given.place}: labels of shape {list(given.labels.shape)} do not fit its {total} examples.")
+        raise ExampleError(
+            f"{given.place}: labels of shape {list(given.labels.shape)} do not fit its {total} examples."
+        )
 
     def part(rows: Rows, begin: int, end: int) -> Array:
         return _read(given, rows, slice(begin * rows.shape[0] // total, end * rows.shape[0] // total))

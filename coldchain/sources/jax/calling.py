@@ -104,7 +104,9 @@ class Entry:
             if self._known:
                 return True
         has_groups = any(isinstance(member, Mapping) for member in self.options.inputs.values())
-        wants_fields = any(hint in str(error) for hint in ("'dict'", "'str'", "dict key")) or isinstance(error, KeyError)
+        wants_fields = any(hint in str(error) for hint in ("'dict'", "'str'", "dict key")) or isinstance(
+            error, KeyError
+        )
         if has_groups and wants_fields and not self._as_fields:
             self._as_fields = True
             return True

@@ -122,7 +122,7 @@ class _Search:
         fixed = ", ".join(f"{first[word]} for {word}" for word in words)
         fix = f"Give a fixed size in `inputs` ({fixed}), or rewrite that line so that it works for any size."
         if constraint := next(self._inequalities(failure), None):
-            fix = f"If the release only has to serve such sizes, add `constraints: [\"{constraint}\"]`. Otherwise g{fix[1:]}"
+            fix = f'If the release only has to serve such sizes, add `constraints: ["{constraint}"]`. Otherwise g{fix[1:]}'
         details = user_code.describe(failure.__cause__ or failure)
         details = re.sub(r"(?s)\nThis error arises for.*?(?=\n  \S+:\d+ in |$)", "", details)
         return ColdchainError(f"The model cannot be traced with a dynamic {' and '.join(words)}. {details}\n{fix}")
@@ -194,7 +194,11 @@ def _arose_in_library(failure: ModelCodeError) -> bool:
 
 def _with_advice(failure: ModelCodeError) -> ModelCodeError:
     kind = type(failure.__cause__).__name__
-    if kind in ("InvalidRngError", "ModifyScopeVariableError") or "No \"" in str(failure) or "use_running_average" in str(failure):
+    if (
+        kind in ("InvalidRngError", "ModifyScopeVariableError")
+        or 'No "' in str(failure)
+        or "use_running_average" in str(failure)
+    ):
         advice = "If the module is in training mode, switch that off with source.call_args, such as `{train: false}`."
     elif kind.startswith(("Tracer", "Concretization")):
         advice = "The model must work under jax.jit: use jnp.where or lax.cond for choices that depend on values."

@@ -16,11 +16,15 @@ LEARNED = ("params", "batch_stats")  # other collections may be ones that only `
 class Linen(Model):
     def variables(self, arguments: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any]) -> Tree:
         def initial(values: Sequence[Any]) -> Any:
-            created = self.target.init(jax.random.key(0), *arguments(values), method=self.method(), **self.use.call_args)
+            created = self.target.init(
+                jax.random.key(0), *arguments(values), method=self.method(), **self.use.call_args
+            )
             return linen.meta.unbox(created)
 
         wanted = {
-            collection: {path: leaf.shape for path, leaf in traverse_util.flatten_dict(tree).items() if hasattr(leaf, "shape")}
+            collection: {
+                path: leaf.shape for path, leaf in traverse_util.flatten_dict(tree).items() if hasattr(leaf, "shape")
+            }
             for collection, tree in jax.eval_shape(initial, inputs).items()
         }
         saved = None if self.use.saved is NO_CHECKPOINT else self.use.saved

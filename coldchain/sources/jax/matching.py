@@ -37,7 +37,12 @@ def selected(tree: Tree, select: str | None) -> Tree:
 
 
 def match(
-    tree: Tree, select: str | None, wanted: Wanted, optional: Collection[str], refuse_extra: bool, shared_root: bool = False
+    tree: Tree,
+    select: str | None,
+    wanted: Wanted,
+    optional: Collection[str],
+    refuse_extra: bool,
+    shared_root: bool = False,
 ) -> dict[str, dict[TreePath, Any]]:
     """The saved leaf for each wanted path. With `shared_root`, all collections may lie mixed in one subtree."""
     required = sorted((name for name in wanted if name not in optional and wanted[name]), key=lambda n: n != "params")
@@ -117,7 +122,9 @@ class _Saved:
         """Where another collection lies: nearest to the parameters, and under its own name if there is a choice."""
 
         def nearness(root: TreePath) -> tuple[int, bool, int]:
-            shared = next((depth for depth, keys in enumerate(zip(root, main, strict=False)) if keys[0] != keys[1]), len(main))
+            shared = next(
+                (depth for depth, keys in enumerate(zip(root, main, strict=False)) if keys[0] != keys[1]), len(main)
+            )
             return shared, name in root, -len(root)
 
         roots, fit = self.best_roots(shapes, ())
@@ -163,7 +170,9 @@ def _is_weight(path: TreePath, leaf: Any) -> bool:
 
 def _ambiguous(name: str, roots: list[TreePath]) -> ColdchainError:
     candidates = _listed("/".join(root) for root in roots)
-    return ColdchainError(f"The checkpoint holds several sets of {name}: {candidates}. Set source.select to one of them.")
+    return ColdchainError(
+        f"The checkpoint holds several sets of {name}: {candidates}. Set source.select to one of them."
+    )
 
 
 def _parts(keys: Iterable[object]) -> TreePath:

@@ -1,12 +1,10 @@
 """The source model's own answers, from the user's function under jax.jit."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 
 from coldchain import lowering, progress
 from coldchain.graph.ops import LARGE_BYTES
@@ -52,7 +50,11 @@ class _Runner:
         self.program = program
         compiled = partial(jax.jit, compiler_options=COMPILER_OPTIONS)
         self.as_written = compiled(self._call)
-        self.in_float32: Callable[..., Any] | None = None
+        self.in_float32 = compiled(self._call_widened) if lowering.in_float32(program.jaxpr) else None
 
     def _call(self, weights: list[Any], inputs: list[Any]) -> list[Any]:
         return list(self.program.entry.call(dict(zip(self.program.weights, weights, strict=True)), inputs).values())
+
+    def _call_widened(self, weights: list[Any], inputs: list[Any]) -> list[Any]:
+        widened = lowering.in_float32(jax.make_jaxpr(self._call)(weights, inputs))
+        return widened(*weights, *inputs) if widened else []

@@ -94,9 +94,7 @@ class Session:
             name: ops.placeholder(spec.dtype, tuple(None if isinstance(n, str) else n for n in spec.shape or ()), name)
             for name, spec in program.signature.inputs.items()
         }
-        # Without jax_enable_x64, JAX takes 64-bit inputs as 32-bit ones.
-        narrowed = [ops.cast(value, jax.dtypes.canonicalize_dtype(value.dtype).name) for value in inputs.values()]
-        outputs = lowering.lower(program.jaxpr, [*map(self._value, program.weights), *narrowed])
+        outputs = lowering.lower(program.jaxpr, [*map(self._value, program.weights), *inputs.values()])
         return Graph(inputs, dict(zip(program.signature.outputs, outputs, strict=True)))
 
     def _value(self, tensor: Tensor) -> Value:

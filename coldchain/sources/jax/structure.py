@@ -34,7 +34,9 @@ def nested_inputs(declared: Mapping[str, Any], values: Iterator[Any], classes: l
             return kind(**members)
         return _fields_class(tuple(members))(*members.values()) if as_fields else members
 
-    return [build(group, kind) for group, kind in zip(declared.values(), classes + [None] * len(declared), strict=False)]
+    return [
+        build(group, kind) for group, kind in zip(declared.values(), classes + [None] * len(declared), strict=False)
+    ]
 
 
 def annotated_classes(function: Callable[..., Any], skip: int) -> list[Any]:
@@ -55,7 +57,10 @@ def named_outputs(result: Any, selection: dict[str, str] | None) -> dict[str, An
     for name in (selection or {}).values():
         if name not in outputs:
             raise ConfigError(f"`outputs` asks for {name!r}, but the model's outputs are: {', '.join(outputs)}.")
-    return {new: _as_array(old, outputs[old]) for new, old in (selection or dict(zip(outputs, outputs, strict=True))).items()}
+    return {
+        new: _as_array(old, outputs[old])
+        for new, old in (selection or dict(zip(outputs, outputs, strict=True))).items()
+    }
 
 
 def _leaves(value: Any, path: NamePath) -> Iterator[tuple[NamePath, Any]]:
