@@ -46,7 +46,7 @@ def _cholesky(a: Array) -> list[Array]:
 
     factor = _for_each(a.shape[1], step, jnp.zeros_like(a))
     failed = jnp.isnan(factor).any((1, 2), keepdims=True)
-    return [jnp.where(failed, np.nan, factor)]
+    return [jnp.where(failed, np.nan, jnp.where(rows >= index, factor, a))]  # LAPACK leaves the upper half
 
 
 def _triangular_solve(a: Array, b: Array, *, left_side: bool, lower: bool, transpose_a: bool, **params: Any) -> Any:
