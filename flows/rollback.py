@@ -1,5 +1,6 @@
 """Change which release of a model is live."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from prefect import flow, get_run_logger
@@ -16,7 +17,7 @@ def _run_name() -> str:
 
 # Neither flow retries: a rollback whose answer was lost would go back twice.
 @flow(name="rollback", flow_run_name=_run_name, persist_result=False)
-def rollback(config: str, release: str | None = None, overrides: list[str] | None = None) -> operating.Moved:
+def rollback(config: str, release: str = "", overrides: Sequence[str] = ()) -> operating.Moved:
     """Go back to an earlier release, and hold it: later runs upload but do not go live.
 
     Args:
@@ -24,11 +25,11 @@ def rollback(config: str, release: str | None = None, overrides: list[str] | Non
         release: The id to go back to. Leave empty for the release that was live before.
         overrides: Changes to the config for this run alone, each as KEY.PATH=VALUE.
     """
-    return _reported(operating.rollback(loading.load(config, overrides or ()), release))
+    return _reported(operating.rollback(loading.load(config, overrides), release))
 
 
 @flow(name="promote", flow_run_name=_run_name, persist_result=False)
-def promote(config: str, release: str | None = None, overrides: list[str] | None = None) -> operating.Moved:
+def promote(config: str, release: str = "", overrides: Sequence[str] = ()) -> operating.Moved:
     """Make a release live, and end the hold.
 
     Args:
@@ -36,7 +37,7 @@ def promote(config: str, release: str | None = None, overrides: list[str] | None
         release: The id to make live. Leave empty for the newest release.
         overrides: Changes to the config for this run alone, each as KEY.PATH=VALUE.
     """
-    return _reported(operating.promote(loading.load(config, overrides or ()), release))
+    return _reported(operating.promote(loading.load(config, overrides), release))
 
 
 def _reported(moved: operating.Moved) -> operating.Moved:

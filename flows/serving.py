@@ -3,13 +3,15 @@
 import asyncio
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from httpx import HTTPError
-from prefect import Flow
+from prefect import Flow, get_client
 from prefect.deployments.runner import DeploymentApplyError, RunnerDeployment
+from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 from prefect.schedules import Cron
 from prefect.settings import get_current_settings
@@ -42,26 +44,34 @@ def deployments(file: Path, config: Config, overrides: Sequence[str], with_rollb
     return [deploy(release, schedules=schedules), *map(deploy, (rollback, promote) if with_rollback else ())]
 
 
-def register(served: Sequence[RunnerDeployment]) -> Runner:
-    """Create or update the deployments on the server."""
+@contextmanager
+def registered(served: Sequence[RunnerDeployment]) -> Iterator[Runner]:
+    """Create or update the deployments, and pause them afterwards, so that late runs do not pile up."""
     at_once = max(1, min(os.cpu_count() or 1, memory.available() // needed_for(0)))
-    runner = Runner(name="coldchain", limit=at_once, query_seconds=POLL_SECONDS)
-    try:
-        for deployment in served:
-            runner.add_deployment(deployment)
-    except (HTTPError, DeploymentApplyError) as error:
-        raise ColdchainError(
-            f"The Prefect server at {get_current_settings().api.url} did not take the deployments: {error} "
-            "Start it, or unset PREFECT_API_URL to have one started here."
-        ) from None
-    return runner
+    # The runner would pause them itself, but not if it is stopped while it starts.
+    runner = Runner(name="coldchain", limit=at_once, query_seconds=POLL_SECONDS, pause_on_shutdown=False)
+    with ExitStack() as exits:
+        try:
+            for deployment in served:
+                exits.callback(_pause, runner.add_deployment(deployment))
+        except (HTTPError, DeploymentApplyError) as error:
+            raise ColdchainError(
+                f"The Prefect server at {get_current_settings().api.url} did not take the deployments: {error}. "
+                "Start it, or unset PREFECT_API_URL to have one started here."
+            ) from None
+        yield runner
 
 
 def run(runner: Runner) -> None:
-    """Until Ctrl-C or SIGTERM, which cancel the runs in progress and pause the schedules."""
+    """Until Ctrl-C or SIGTERM, which cancel the runs in progress."""
 
     async def until_stopped() -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, runner.handle_sigterm)
         await runner.start()
 
     asyncio.run(until_stopped())
+
+
+def _pause(deployment: Any) -> None:
+    with suppress(HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
+        client.pause_deployment(deployment)

@@ -37,8 +37,7 @@ def _serve(configs: "dict[Path, Config]", overrides: list[str], with_rollback: b
     from coldchain.redaction import redact
 
     served = [each for file in configs for each in serving.deployments(file, configs[file], overrides, with_rollback)]
-    with server.connected(port) as address:
-        runner = serving.register(served)
+    with server.connected(port) as address, serving.registered(served) as runner:
         for config in configs.values():
             when = f"{config.schedule.cron} ({config.schedule.timezone})" if config.schedule else "on request only"
             print(f"{config.name}: {when}")

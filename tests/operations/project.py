@@ -60,7 +60,8 @@ class Project:
 
     @property
     def trapped(self):
-        return {"PYTHONPATH": Path(__file__).with_name("traps"), "COLDCHAIN_TEST_TRAPS": self.traps}
+        path = filter(None, [str(Path(__file__).with_name("traps")), os.environ.get("PYTHONPATH")])
+        return {"PYTHONPATH": os.pathsep.join(path), "COLDCHAIN_TEST_TRAPS": self.traps}
 
     def trap(self, stage, action, step):
         (self.traps / f"{stage}.trap").write_text(f"{action} {step}")

@@ -101,7 +101,7 @@ def served(projects):
         children = psutil.Process(process.pid).children(recursive=True)
         yield served
         served.client.close()
-    assert (process.returncode, "Traceback" in log.read_text().rpartition("SIGTERM")[2]) == (0, False)
+    assert (process.returncode, log.read_text().splitlines()[-1]) == (0, "Stopped.")
     assert not any(child.is_running() for child in children)
 
 
@@ -127,7 +127,7 @@ def test_a_trigger_with_overrides_releases_a_variant(served, projects):
     assert served.status(run) == "released"
     project.assert_serves_its_weights(tolerance=1e-2)
     assert operating.overview(project.config).releases[0].manifest.targets["phone"].quantize == "float16"
-    assert "link" in [artifact["type"] for artifact in served.of_run("artifacts", run)]
+    assert any("report.html" in artifact["data"] for artifact in served.of_run("artifacts", run))
 
     def stages_shown():
         return {word for task in served.of_run("task_runs", run) for word in task["name"].split()}
