@@ -15,9 +15,9 @@ Sizes = dict[str, int]
 
 FUNCTIONS: dict[str, Callable[..., int]] = {"mod": operator.mod, "floordiv": operator.floordiv, "min": min, "max": max}
 OPERATORS: dict[type, Callable[..., Any]] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: operator.pow},
-    **{ast.Mod: operator.mod, ast.FloorDiv: operator.floordiv, ast.USub: operator.neg},
-    **{ast.Eq: operator.eq, ast.LtE: operator.le, ast.GtE: operator.ge, ast.Lt: operator.lt, ast.Gt: operator.gt},
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: operator.pow,
+    ast.Mod: operator.mod, ast.FloorDiv: operator.floordiv, ast.USub: operator.neg,
+    ast.Eq: operator.eq, ast.LtE: operator.le, ast.GtE: operator.ge, ast.Lt: operator.lt, ast.Gt: operator.gt,
 }
 FARTHEST = 4096  # how far from a size to look for another that is allowed
 
@@ -39,7 +39,9 @@ def about(constraints: Sequence[str], names: Iterable[str]) -> list[str]:
 def holds(constraint: str, sizes: Mapping[str, int]) -> bool:
     try:
         return bool(_evaluate(_parse(constraint), sizes))
-    except (SyntaxError, KeyError, TypeError, ZeroDivisionError):
+    except ZeroDivisionError:
+        return False
+    except (SyntaxError, KeyError, TypeError):
         raise ConfigError(
             f"The constraint {constraint!r} cannot be read. Write it like `length <= 512` or `mod(height, 8) == 0`."
         ) from None

@@ -22,6 +22,7 @@ from coldchain.redaction import redact
 
 MOST_FRAMES = 8
 LONGEST_MESSAGE = 1500
+_OURS = Path(__file__).parents[1]
 
 
 class ModelCodeError(ColdchainError):
@@ -108,14 +109,14 @@ def load(reference: str) -> Any:
 
 def describe(error: BaseException) -> str:
     """The exception, and the lines of the user's code that led to it."""
-    is_syntax = isinstance(error, SyntaxError)
-    text = redact(str(error.msg if isinstance(error, SyntaxError) else error)).strip()[:LONGEST_MESSAGE]
-    lines = [f"{type(error).__name__}: {text}"]
-    for frame in frames(error)[-MOST_FRAMES:]:
-        lines += [f"  {frame.filename}:{frame.lineno} in {frame.name}", f"    {frame.line}"]
-    if is_syntax and isinstance(error, SyntaxError):
-        lines += [f"  {error.filename}:{error.lineno}", f"    {(error.text or '').strip()}"]
-    return "\n".join(line for line in lines if line.strip())
+    places = [(f"{frame.filename}:{frame.lineno} in {frame.name}", frame.line) for frame in frames(error)]
+    text = str(error)
+    if isinstance(error, SyntaxError):
+        text, places = error.msg, [*places, (f"{error.filename}:{error.lineno}", error.text)]
+    # JAX's messages mention whoever called it.
+    text = "\n".join(line for line in text.splitlines() if line.strip() and str(_OURS) + os.sep not in line)
+    lines = [f"  {place}\n    {(code or '').strip()}".rstrip() for place, code in places[-MOST_FRAMES:]]
+    return redact("\n".join([f"{type(error).__name__}: {text[:LONGEST_MESSAGE]}", *lines]))
 
 
 def frames(error: BaseException) -> list[traceback.FrameSummary]:
@@ -130,13 +131,10 @@ def is_library(file: str) -> bool:
 
 @cache
 def _library_folders() -> tuple[str, ...]:
-    ours = Path(__file__).parents[1]
     installed = [folder for folder in sys.path if Path(folder).name in ("site-packages", "dist-packages")]
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), *installed, ours]
-    return (*(f"{folder}{os.sep}" for folder in folders), *(str(ours.parent / part) + os.sep for part in _OUR_PARTS))
-
-
-_OUR_PARTS = ("flows", "tasks")  # beside the library in a checkout
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), *installed]
+    ours = [_OURS, _OURS.with_name("flows"), _OURS.with_name("tasks")]  # the last two lie beside it in a checkout
+    return tuple(f"{folder}{os.sep}" for folder in (*folders, *ours))
 
 
 def _import_file(file: Path) -> ModuleType:

@@ -50,7 +50,7 @@ class Entry:
         }
         self.dimensions = sizes.dimensions(self.inputs.values())
         self.doing = "Tracing the model" if name == "serving_default" else f"Tracing the entry point {name}"
-        self._as_fields = False
+        self._as_fields = self._tried_fields = self._dict_failed = False
         self._known: dict[Tensor, Array] = {}  # passed as plain values, not as weights
         self._variables: Tree = None
 
@@ -103,12 +103,12 @@ class Entry:
             self._known = {tensor: tensor.read() for tensor in settings}
             if self._known:
                 return True
-        has_groups = any(isinstance(member, Mapping) for member in self.options.inputs.values())
-        wants_fields = any(hint in str(error) for hint in ("'dict'", "'str'", "dict key")) or isinstance(
-            error, KeyError
-        )
-        if has_groups and wants_fields and not self._as_fields:
-            self._as_fields = True
+        if not self._tried_fields and any(isinstance(member, Mapping) for member in self.options.inputs.values()):
+            self._as_fields = self._tried_fields = True
+            self._dict_failed = "'dict'" in str(error) or isinstance(error, KeyError)
+            return True
+        if self._as_fields and not self._dict_failed:  # that was not it, and the first failure is the one to report
+            self._as_fields = False
             return True
         return False
 

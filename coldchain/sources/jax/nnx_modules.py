@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -32,9 +33,10 @@ class Blueprint:
             takes_rngs = "rngs" in parameters or any(p.kind == p.VAR_KEYWORD for p in parameters.values())
             return thing(**args | ({"rngs": nnx.Rngs(seed)} if takes_rngs else {}))
 
-        try:
-            module = build(0) if is_built else nnx.eval_shape(partial(build, 0))
-        except Exception:  # its constructor may need real values; if it is at fault, it now fails plainly
+        module = None
+        with suppress(Exception):  # a constructor may need real values; one that is at fault fails again below
+            module = None if is_built else nnx.eval_shape(partial(build, 0))
+        if module is None or _holds_tracers(module):
             module = build(0)
         module.eval()
         return Blueprint(module, build)
@@ -77,6 +79,14 @@ class Nnx(Model):
         if random := [path for path in first if first[path].tobytes() != second[path].tobytes()]:
             raise matching.mismatch({"missing": ["/".join(path) for path in random]})
         return first
+
+
+def _holds_tracers(module: Any) -> bool:
+    """NNX takes an array that is made while tracing for a static attribute, and leaves it behind."""
+    attributes = [vars(node) for _, node in nnx.iter_graph(module) if isinstance(node, nnx.Module)]
+    return any(
+        isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(attributes, lambda x: isinstance(x, nnx.Module))
+    )
 
 
 def _path(keys: Sequence[Any]) -> TreePath:

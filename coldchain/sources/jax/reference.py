@@ -12,7 +12,7 @@ from coldchain.results import Example, Reference
 from coldchain.sources import user_code
 from coldchain.sources.jax.calling import Program
 from coldchain.sources.jax.session import Session
-from coldchain.store.arrays import put_arrays, read_arrays
+from coldchain.store.arrays import Arrays, put_arrays, read_arrays
 from coldchain.store.home import home
 from coldchain.validation.error import relative_error
 
@@ -36,13 +36,19 @@ def compute(session: Session, examples: list[Example]) -> Reference:
         runner, given = runners[example.entry], read_arrays(example.inputs)
         program = session.programs[example.entry]
         arguments = [weights[tensor] for tensor in program.weights], [given[name] for name in program.entry.inputs]
-        with user_code.running("Running the model in JAX"), jax.default_matmul_precision("highest"):
+        with user_code.running(_doing(example, given)), jax.default_matmul_precision("highest"):
             answers = [np.asarray(answer) for answer in runner.as_written(*arguments)]
             exact = runner.in_float32(*arguments) if runner.in_float32 and example.origin != "probe" else []
         outputs.append(put_arrays(dict(zip(program.signature.outputs, answers, strict=True))))
         errors = (relative_error(answer, np.asarray(want)) for answer, want in zip(answers, exact, strict=False))
         own_error = max([own_error, *filter(np.isfinite, errors)])
     return Reference(outputs=outputs, own_error=own_error)
+
+
+def _doing(example: Example, inputs: Arrays) -> str:
+    shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in inputs.items())
+    hint = "; if that size is not valid, say which are in `constraints`" if example.origin == "cropped" else ""
+    return f"Running the model in JAX on a {example.origin} example ({shapes}{hint})"
 
 
 class _Runner:

@@ -18,6 +18,7 @@ from coldchain.sources.jax import dimensions, models, weights
 from coldchain.sources.jax.calling import Entry, Program
 
 jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_traceback_filtering", "off")  # `user_code` picks the frames to show
 _CLEAN_SETTINGS = dict(jax.config.values)
 _current: "Session | None" = None
 
@@ -78,6 +79,7 @@ class Session:
 
     def _require_known_dimensions(self, entries: list[Entry]) -> None:
         for constraint in self.constraints:
+            sizes.holds(constraint, dict.fromkeys(sizes.words(constraint), 1))  # refuses what it cannot read
             if not any(sizes.about([constraint], entry.dimensions) for entry in entries):
                 known = ", ".join(dict.fromkeys(word for entry in entries for word in entry.dimensions)) or "none"
                 raise ConfigError(
