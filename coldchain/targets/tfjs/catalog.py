@@ -18,7 +18,7 @@ _GROUPS = {
     "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh": "",
     "Relu Relu6 Elu Selu Sigmoid Softplus Softmax LogSoftmax": "",
     "Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot SelectV2 Where": "",
-    "Slice SplitV Pad PadV2 GatherNd ScatterNd TensorScatterUpdate SparseToDense SpaceToBatchND BatchToSpaceND": "",
+    "Slice SplitV Pad PadV2 GatherV2 GatherNd ScatterNd TensorScatterUpdate SparseToDense SpaceToBatchND BatchToSpaceND": "",
     "ArgMax ArgMin Unique LowerBound UpperBound ZerosLike OnesLike MatMul BatchMatMulV2": "",
     "NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV5": "",
     "SparseFillEmptyRows SparseReshape SparseSegmentMean SparseSegmentSum": "",
@@ -33,7 +33,6 @@ _GROUPS = {
     "Squeeze": "squeeze_dims",
     "Split": "num_split",
     "StridedSlice": "begin_mask end_mask ellipsis_mask new_axis_mask shrink_axis_mask",
-    "GatherV2": "batch_dims",
     "MirrorPad": "mode",
     "TopKV2": "sorted",
     "LeakyRelu": "alpha",
@@ -69,6 +68,9 @@ _FLOAT_ONLY = {"Pow", "MaxPool", "AvgPool", "AvgPool3D", "Conv2D", "Conv3D", "De
 def attributes(node: Node) -> dict[str, Any]:
     """What TF.js reads, with the defaults that it lacks."""
     implied = dict.fromkeys(("T", "Tidx", "DstT"), node.output.dtype)
+    if node.op.startswith("TensorList"):
+        elements = {"TensorListFromTensor": node.inputs[0], "TensorListSetItem": node.inputs[-1]}
+        implied["element_dtype"] = node.attrs.get("element_dtype") or elements.get(node.op, node.output).dtype
     implied_sizes = {"N": len(node.inputs) - 1, "num_args": len(node.inputs) - 2}
     defaults = {"dilations": [1] * len(node.attrs.get("strides", ())), "sorted": True}
     known = defaults | node.attrs | implied | implied_sizes
@@ -88,6 +90,8 @@ def objection(node: Node) -> str | None:
         return f"{node.op} on {node.output.dtype}"
     if node.attrs.get("data_format", "NHWC") not in ("NHWC", "NDHWC"):
         return f"{node.op} with layout {node.attrs['data_format']}"
+    if node.attrs.get("batch_dims"):
+        return f"{node.op} by batch, on a tensor of unknown rank"
     if node.op == "MaxPool" and node.attrs["padding"] == "EXPLICIT":
         return "MaxPool with explicit padding"
     if node.op == "StridedSlice" and node.output.dtype != "float32" and constants.scalar(node.inputs[3]) != 1:

@@ -39,19 +39,18 @@ class Chromium:
         self._page: dict[str, str] = {}
         target = self.command("Target.createTarget", url="about:blank")["targetId"]
         self._page = self.command("Target.attachToTarget", targetId=target, flatten=True)
-        self.command("Page.enable")
         self.command("Inspector.enable")
 
     def command(self, method: str, **params: Any) -> Any:
         number = next(self._ids)
         self._child.send({"id": number, "method": method, "params": params, **self._page})
-        reply = self._until("id", number)
+        reply = self._reply(number)
         if "error" in reply:
             raise TransientError(f"Chromium refused {method}: {reply['error']['message']}")
         return reply["result"]
 
     def visit(self, url: str) -> None:
-        self.command("Page.navigate", url=url)
+        self.command("Page.navigate", url=url)  # answers once the new page has replaced the old
         self.evaluate("new Promise((done) => (document.readyState == 'complete' ? done() : onload = () => done()))")
 
     def evaluate(self, expression: str) -> Any:
@@ -71,8 +70,8 @@ class Chromium:
         self._child.close()
         self._profile.cleanup()
 
-    def _until(self, key: str, value: object) -> Any:
-        while (message := self._child.receive()).get(key) != value:
+    def _reply(self, number: int) -> Any:
+        while (message := self._child.receive()).get("id") != number:
             if message.get("method") == "Inspector.targetCrashed":
                 raise TransientError("Chromium's page crashed, which it does when it runs out of memory.")
         return message

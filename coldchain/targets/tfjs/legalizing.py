@@ -50,7 +50,7 @@ def legalize(model: Model) -> None:
     rewriting.apply(model, EXPANSIONS)
     rewriting.apply(model, broadcasting.FOR_SPEED)
     rewriting.apply(model, fusing.REWRITES)
-    rewriting.apply(model, [floats.keep_nan_in_relu6, products.copy_reshaped_right_side])
+    rewriting.apply(model, [floats.keep_nan_in_relu6, products.copy_reshaped_right_side, control.keep_list_items])
     _refuse_the_rest(model)
 
 

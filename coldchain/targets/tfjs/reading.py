@@ -10,7 +10,6 @@ from typing import Any
 from coldchain.errors import ColdchainError, GateError
 from coldchain.results import Signature, TensorSpec, Verdict
 from coldchain.targets.base import Description
-from coldchain.targets.tfjs import packages
 
 MAIN_FILE = "model.json"
 ENTRY_POINTS = "entryPoints"  # in `userDefinedMetadata`: each entry point's file
@@ -18,8 +17,13 @@ BYTES = {"float32": 4, "int32": 4, "bool": 1, "complex64": 8, "uint8": 1, "uint1
 LARGEST_SANE = 1e6
 """No weight that is worth rounding reaches this: a range so wide comes from a mask or a padding value."""
 
-# The first 4.x release that runs each of these on every backend, where that is not 4.0.
-SINCE: dict[str, int] = {}
+# By minor version of 4: the ops that its wasm backend was the first to have. 4.2 brought `predictAsync`.
+OLDEST = 2
+ADDED = {
+    3: "Acos Acosh ArgMin Asin Asinh Atan Atan2 Atanh AvgPool3D BroadcastArgs Conv3D Dilation2D Expm1 IsFinite IsInf "
+    "LRN LowerBound Selu Sign Softplus SparseToDense TensorScatterUpdate Unique UpperBound",
+    6: "BitwiseAnd Erf FloorMod Sinh",
+}
 
 
 def read(file: Path) -> Any:
@@ -47,10 +51,14 @@ def examine(folder: Path) -> list[Verdict]:
     damage = [problem for group in groups for problem in _damage(folder, group)]
     rounded = [weight for group in groups for weight in group["weights"] if "scale" in weight.get("quantization", {})]
     insane = [problem for weight in rounded for problem in _insanity(weight)]
-    shards = sum(len(group["paths"]) for group in groups)
     return [
-        _verdict("files", damage, "Run again with `--rerun-from quantize`.", f"{shards} shard(s), all whole"),
-        _verdict("scales", insane, "Keep that tensor in float32.", f"{len(rounded)} scale(s), all sane"),
+        _verdict("files", damage, "Run again with `--rerun-from quantize`.", "Every shard is there, and whole."),
+        _verdict(
+            "scales",
+            insane,
+            "Keep that tensor in float32.",
+            "Every scale is sane." if rounded else "No weight has a scale.",
+        ),
     ]
 
 
@@ -71,7 +79,8 @@ def describe(folder: Path) -> Description:
 
 def oldest_runtime(folder: Path) -> str:
     used = {op for file in entry_files(folder).values() for op in _ops(read(file))}
-    return f"TensorFlow.js {packages.VERSION.partition('.')[0]}.{max(SINCE.get(op, 0) for op in used)}"
+    minor = max((minor for minor, added in ADDED.items() if used.intersection(added.split())), default=OLDEST)
+    return f"TensorFlow.js 4.{minor}"
 
 
 def _groups(documents: list[Any]) -> list[Any]:

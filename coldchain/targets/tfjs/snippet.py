@@ -12,9 +12,12 @@ def snippet(url: str, signatures: dict[str, Signature]) -> str:
     inputs = "".join(f"  {json.dumps(name)}: {_example(spec)},\n" for name, spec in signature.inputs.items())
     answer = "output" if len(signature.outputs) == 1 else "outputs"
     shown = "output" if answer == "output" else f"outputs[{json.dumps(next(iter(signature.outputs)))}]"
+    serve = (
+        "" if address.startswith("http") else "// Serve this folder over HTTP, or try it with `coldchain preview`.\n"
+    )
     return (
         'import * as tf from "@tensorflow/tfjs";\n\n'
-        f"const model = await tf.loadGraphModel({json.dumps(address)});\n"
+        f"{serve}const model = await tf.loadGraphModel({json.dumps(address)});\n"
         f"const {answer} = await model.predictAsync({{\n{inputs}}});\n"
         f"console.log(await {shown}.array());\n"
     )

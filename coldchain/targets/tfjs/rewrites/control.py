@@ -3,7 +3,7 @@
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Graph, Node, Value
 from coldchain.graph.rewriting import Replacement, rewrite, used_once
-from coldchain.targets.tfjs.rewrites.guards import like
+from coldchain.targets.tfjs.rewrites.guards import MARK, guard, like
 
 # TF.js runs only what an output needs. Checks and prints may go, but these stay, and are refused by name.
 CHANGES = ("Assign", "ResourceScatter", "LookupTableInsert", "LookupTableRemove")
@@ -86,6 +86,25 @@ def own_tensor_lists(node: Node) -> Replacement:
         for value in node.inputs
     ]
     return None if inputs == node.inputs else like(node, *inputs).outputs
+
+
+@guard("StatelessWhile")
+def keep_list_items(node: Node) -> Replacement:
+    """TF.js frees all that a body does not return, even what it put in a list. So the body returns that too."""
+    body, cond = node.attrs["body"], node.attrs["cond"]
+    stores = [inner for inner in body.nodes() if inner.op == "TensorListSetItem"]
+    for store in stores:
+        store.inputs[2] = ops.emit("Identity", store.inputs[2:], store.inputs[2].dtype, None)
+    items = [store.inputs[2] for store in stores]
+
+    def widened(function: Graph, results: list[Value]) -> Graph:
+        spare = [ops.placeholder(item.dtype, None) for item in items]
+        return Graph(_numbered([*function.inputs.values(), *spare]), _numbered([*function.outputs.values(), *results]))
+
+    operands = [*node.inputs, *(ops.const(0, item.dtype) for item in items)]
+    results = [(value.dtype, value.inferred_shape) for value in (*node.outputs, *items)]
+    loop = Node(node.op, operands, results, {"cond": widened(cond, []), "body": widened(body, items), MARK: True})
+    return loop.outputs[: len(node.outputs)] if stores else None
 
 
 def _numbered(values: list[Value]) -> dict[str, Value]:

@@ -33,14 +33,30 @@ def count(start: ops.Size, limit: ops.Size, step: int = 1) -> Value:
 def gather_rows(node: Node) -> Value | None:
     x, indices = node.inputs[:2]
     axes = constants.integers(node.inputs[2]) if node.op == "GatherV2" else [0]
-    if axes is None or node.attrs.get("batch_dims") or x.dtype == "string":
+    if axes is None or x.dtype == "string":
         return None
-    axis = axes[0] % x.rank
+    axis, batch_dims = axes[0] % x.rank, node.attrs.get("batch_dims", 0)
     if not _is_clamped(indices):
         # GatherV2 rejects a bad index, where wasm's GatherNd would read other memory.
         bounds = [ops.const(0, "int32"), _scalar(ops.sizes(x)[axis]), ops.const(1, "int32")]
         indices = raw(ops.gather(ops.emit("Range", bounds, "int32", (x.shape[axis],)), indices))
-    return take(x, indices, axis)
+    return _take_by_batch(x, indices, axis, batch_dims % indices.rank if batch_dims < 0 else batch_dims)
+
+
+def _take_by_batch(x: Value, indices: Value, axis: int, batch_dims: int) -> Value:
+    """With the batches laid end to end, index i of batch b is row b n + i."""
+    if not batch_dims:
+        return take(x, indices, axis)
+    between = range(batch_dims, axis)
+    x = ops.transpose(x, [*range(batch_dims), axis, *between, *range(axis + 1, x.rank)])
+    sizes = ops.sizes(x)
+    starts = ops.mul(count(0, ops.product(sizes[:batch_dims])), sizes[batch_dims])
+    starts = ops.reshape(starts, [*sizes[:batch_dims], *[1] * (indices.rank - batch_dims)])
+    picked = take(ops.reshape(x, [-1, *sizes[batch_dims + 1 :]]), ops.add(indices, starts), 0)
+    moved = range(indices.rank, indices.rank + len(between))
+    return ops.transpose(
+        picked, [*range(batch_dims), *moved, *range(batch_dims, indices.rank), *range(moved.stop, picked.rank)]
+    )
 
 
 @rewrite("ReverseV2")

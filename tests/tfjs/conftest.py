@@ -1,0 +1,53 @@
+import shutil
+
+import pytest
+
+from coldchain.graph.startup import import_tensorflow
+from coldchain.targets.tfjs import chromium
+
+import_tensorflow()
+
+
+@pytest.fixture
+def browser_installed():
+    if not any(map(shutil.which, chromium.NAMES)):
+        pytest.skip("Chromium is not on the PATH")
+
+
+@pytest.fixture(params=["wasm", "cpu", "webgl"])
+def backend(request):
+    if request.param == "webgl":
+        request.getfixturevalue("browser_installed")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def traced():
+    """Turns a TensorFlow function and inputs by name into a model. `dynamic` axes are left open in every input."""
+    import tensorflow as tf
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    from coldchain.graph import from_tensorflow
+    from coldchain.graph.ir import DEFAULT_ENTRY, Model
+    from coldchain.graph.to_tensorflow import Exported
+
+    def trace(function, inputs, dynamic=()):
+        specs = [
+            tf.TensorSpec(
+                [None if axis in dynamic else size for axis, size in enumerate(x.shape)], tf.constant(x).dtype
+            )
+            for x in inputs.values()
+        ]
+        concrete = tf.function(function, autograph=False).get_concrete_function(*specs)
+        outputs = concrete.structured_outputs
+        names = sorted(outputs) if isinstance(outputs, dict) else [f"y{at}" for at in range(len(concrete.outputs))]
+        flat = convert_variables_to_constants_v2(concrete, lower_control_flow=False)
+        exported = Exported(
+            flat.graph.as_graph_def(),
+            dict(zip(inputs, (tensor.name for tensor in flat.inputs), strict=True)),
+            dict(zip(names, (tensor.name for tensor in flat.outputs), strict=True)),
+            effects=[],
+        )
+        return Model({DEFAULT_ENTRY: from_tensorflow.read(exported)})
+
+    return trace
