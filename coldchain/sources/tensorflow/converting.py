@@ -1,5 +1,7 @@
 """From an opened source to a model: inline, refuse what has state, read the weights, infer the shapes."""
 
+from collections import Counter
+
 import numpy as np
 
 from coldchain.errors import ColdchainError, UnsupportedError
@@ -41,13 +43,14 @@ def convert(program: Program, request: Request) -> tuple[Model, dict[str, Bindin
     return model, {name: entry.binding(model.entries[name]) for name, entry in entries.items()}
 
 
-def weight_bytes(model: Model) -> int:
-    sizes = {
-        node.attrs.get("memory_region_name", node.name): (node.output.size or 0) * np.dtype(node.output.dtype).itemsize
-        for node in model.all_nodes()
-        if node.op in ("Variable", *constants.LEAVES) and node.output.dtype != "string"
-    }
-    return sum(sizes.values())
+def weight_bytes(model: Model) -> dict[str, int]:
+    """By type. A weight that several graphs use counts once."""
+    leaves = (node for node in model.all_nodes() if node.op in ("Variable", *constants.LEAVES))
+    sizes: Counter[str] = Counter()
+    for weight in {node.attrs.get("memory_region_name", node.name): node.output for node in leaves}.values():
+        if weight.dtype != "string":
+            sizes[weight.dtype] += (weight.size or 0) * np.dtype(weight.dtype).itemsize
+    return sizes
 
 
 @rewrite("EnsureShape")

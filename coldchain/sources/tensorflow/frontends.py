@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,8 +30,12 @@ COMPILED = (
 class Conversion(Record):
     model: StoredModel
     bindings: dict[str, binding.Binding]
-    weight_bytes: int
-    compiled: bool  # holds an XlaCallModule
+    weight_bytes: dict[str, int]  # by type
+    ops: dict[str, int]
+
+    @property
+    def compiled(self) -> bool:
+        return "XlaCallModule" in self.ops
 
 
 class TensorFlowFrontend(Frontend):
@@ -40,7 +45,7 @@ class TensorFlowFrontend(Frontend):
     def trace(self, config: Config, snapshot: Snapshot) -> Traced:
         from coldchain.sources.examples import collect
 
-        conversion = self._conversion(config, snapshot)
+        conversion = self.conversion(binding.request_of(config), snapshot)
         others = [name for name, target in config.targets.items() if target.format != "saved_model"]
         if conversion.compiled and others:
             raise UnsupportedError(f"{COMPILED}, or remove the targets {', '.join(others)}.")
@@ -51,24 +56,22 @@ class TensorFlowFrontend(Frontend):
             digest=digest_of(conversion.model, conversion.bindings),
             signatures=signatures,
             examples=collect(config, signatures),
-            weight_bytes=conversion.weight_bytes,
+            weight_bytes=sum(conversion.weight_bytes.values()),
         )
 
     def convert(self, config: Config, snapshot: Snapshot, traced: Traced) -> Model:
         from coldchain.graph import storage
 
-        return storage.load(self._conversion(config, snapshot).model)
+        return storage.load(self.conversion(binding.request_of(config), snapshot).model)
 
     def reference(self, config: Config, snapshot: Snapshot, traced: Traced) -> Reference:
         from coldchain.sources.tensorflow import referring
 
-        bindings = self._conversion(config, snapshot).bindings
+        bindings = self.conversion(binding.request_of(config), snapshot).bindings
         with fetching.opened(snapshot) as path:
             return referring.reference(self.open(path), bindings, traced.examples)
 
-    def _conversion(self, config: Config, snapshot: Snapshot) -> Conversion:
-        request = binding.request_of(config)
-
+    def conversion(self, request: binding.Request, snapshot: Snapshot) -> Conversion:
         def convert() -> Conversion:
             from coldchain.graph import storage
             from coldchain.sources.tensorflow import converting
@@ -80,7 +83,7 @@ class TensorFlowFrontend(Frontend):
                 model=storage.save(model),
                 bindings=bindings,
                 weight_bytes=converting.weight_bytes(model),
-                compiled=any(node.op == "XlaCallModule" for node in model.all_nodes()),
+                ops=Counter(node.op for node in model.all_nodes()),
             )
 
         return remember((self.worker, snapshot.fingerprint, request, versions.fingerprint()), Conversion, convert)

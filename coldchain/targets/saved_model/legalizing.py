@@ -1,17 +1,23 @@
-"""TensorFlow has every op. What is left is to help its fusions, and to keep its optimizer from changing answers.
+"""TensorFlow has every op. What is left is its limits on rank, its fusions, and keeping its optimizer honest.
 
 Grappler runs again in whichever process loads the model, and a SavedModel cannot turn it off.
 """
 
 from coldchain.graph import constants, ops, rewriting
+from coldchain.graph.families import BROADCASTING
 from coldchain.graph.ir import Model, Node, Value
+from coldchain.graph.rewrites.ranks import LOWERERS, limit_ranks
 from coldchain.graph.rewriting import rewrite
 
+# TensorFlow's CPU kernels are compiled for these ranks.
+HIGHEST_RANKS = {**dict.fromkeys(LOWERERS, 8), **dict.fromkeys((*BROADCASTING, "BroadcastTo"), 5), "Pad": 6, "PadV2": 6}
+HIGHEST_RANKS |= {"MirrorPad": 5, "ArgMax": 7, "ArgMin": 7, "BatchMatMulV2": 5}
 ORDERINGS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 PARTIAL = ("Sqrt", "Rsqrt", "Log", "Log1p", "Acos", "Acosh", "Asin", "Atanh")  # NaN outside their domain
 
 
 def legalize(model: Model) -> None:
+    rewriting.apply(model, limit_ranks(HIGHEST_RANKS))
     rewriting.apply(model, [use_bias_add, shield_arg_extremum, shield_extremum, shield_negated_ordering])
 
 
