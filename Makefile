@@ -28,6 +28,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	scripts/check-source
 
+faults: setup
+	$(BIN)/pytest -m slow tests/operations/test_faults.py
+
 conformance: setup
 	$(BIN)/python -m conformance
 

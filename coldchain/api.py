@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from coldchain.config import loading
-from coldchain.config.schema import Config, Stage
+from coldchain.config.schema import Config
 from coldchain.errors import ColdchainError, ConfigError
-from coldchain.model_run import Lane, lane, start_workers
+from coldchain.model_run import Lane, RerunFrom, lane, start_workers
 from coldchain.outcome import Outcome, ReleaseError
-from coldchain.sources import in_memory
 from coldchain.store.home import scratch
 from coldchain.workers.crew import Crew
 
@@ -50,6 +49,8 @@ def release(
         ConfigError: An argument is wrong.
         ReleaseError: The model failed, or a gate stopped it. Its `outcome` has the measurements.
     """
+    from coldchain.sources import in_memory  # imports JAX, which the caller has done already
+
     arrays = _named(examples, inputs)
     with scratch() as folder:
         document = {
@@ -65,17 +66,17 @@ def release(
             document["examples"] = str(folder / "examples.npz")
         if to is not None:
             document["publish"] = {"to": os.fspath(to)}
-        return _release(loading.from_mapping(document, Path.cwd()), None, publish=to is not None)
+        return _release(loading.from_mapping(document, Path.cwd()), "nothing", publish=to is not None)
 
 
 def run(
-    config: str | os.PathLike[str], *overrides: str, rerun_from: Stage | None = None, publish: bool = True
+    config: str | os.PathLike[str], *overrides: str, rerun_from: RerunFrom = "nothing", publish: bool = True
 ) -> Outcome:
     """What `coldchain run` does for one YAML file. Each override is "KEY.PATH=VALUE"."""
     return _release(loading.load(Path(config), overrides), rerun_from, publish)
 
 
-def _release(config: Config, rerun_from: Stage | None, publish: bool) -> Outcome:
+def _release(config: Config, rerun_from: RerunFrom, publish: bool) -> Outcome:
     with Crew() as crew:
         start_workers(crew, config)  # they import while Prefect does
 

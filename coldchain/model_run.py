@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
-from typing import Protocol, Self, TypeVar
+from typing import Literal, Protocol, Self, TypeVar
 
 from coldchain.config.schema import STAGES, Config, Stage
 from coldchain.outcome import StageRun
@@ -19,6 +19,9 @@ from coldchain.workers.crew import Crew
 
 T = TypeVar("T")
 K = TypeVar("K")
+
+RerunFrom = Literal["nothing", Stage]
+"""A word for "no stage" makes this a plain drop-down list in the Prefect UI."""
 
 
 class Watcher(Protocol):
@@ -53,11 +56,11 @@ def graph_worker(config: Config) -> str:
 
 
 class Run:
-    def __init__(self, config: Config, rerun_from: Stage | None = None, rerun_targets: Collection[str] = ()) -> None:
+    def __init__(self, config: Config, rerun_from: RerunFrom = "nothing", rerun_targets: Collection[str] = ()) -> None:
         self.config = config
         self.frontend = frontend_for(config.source)
         self.stages: list[StageRun] = []
-        self._redone_stages = STAGES[STAGES.index(rerun_from) :] if rerun_from else ()
+        self._redone_stages = STAGES[STAGES.index(rerun_from) :] if rerun_from != "nothing" else ()
         self._redone_parts = {part for name in rerun_targets for part in (name, config.targets[name].format)}
         self._lane = lane.get()
         self.crew = self._lane.crew if self._lane else Crew()

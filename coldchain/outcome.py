@@ -28,6 +28,11 @@ class TargetSummary(Record):
     passed: bool
     url: str | None = None
 
+    @property
+    def description(self) -> str:
+        mode = "" if self.quantize == "none" else f" {self.quantize}"
+        return f"{self.format}{mode}{f', {len(self.kept)} kept finer' if self.kept else ''}"
+
 
 class Outcome(Record):
     name: str

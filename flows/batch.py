@@ -1,7 +1,7 @@
 """Release many models. One that fails does not stop the others."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from contextvars import copy_context
@@ -12,12 +12,11 @@ from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 
 from coldchain.config import loading
-from coldchain.config.schema import Stage
 from coldchain.errors import ColdchainError, ConfigError
 from coldchain.faults import explain
 from coldchain.flows import ui
 from coldchain.flows.release import release
-from coldchain.model_run import Lane, lane
+from coldchain.model_run import Lane, RerunFrom, lane
 from coldchain.outcome import Outcome, ReleaseError
 from coldchain.workers import memory
 from coldchain.workers.admission import Admission, needed_for
@@ -37,10 +36,10 @@ class BatchError(ColdchainError):
 @flow(name="batch", persist_result=False)
 def batch(
     configs: list[str],
-    overrides: list[str] | None = None,
-    rerun_from: Stage | None = None,
+    overrides: Sequence[str] = (),
+    rerun_from: RerunFrom = "nothing",
     publish: bool = True,
-    dask_address: str | None = None,
+    dask_address: str = "",
 ) -> list[Outcome]:
     """Release every model, as many at once as cores and memory allow.
 
@@ -62,10 +61,10 @@ def batch(
     return outcomes
 
 
-def attempt(config: str, overrides: list[str] | None, rerun_from: Stage | None, publish: bool) -> Outcome:
+def attempt(config: str, overrides: Sequence[str], rerun_from: RerunFrom, publish: bool) -> Outcome:
     """One model's outcome, however it ends."""
     try:
-        return ui.orchestrated(release)(config, overrides, None, rerun_from, publish)
+        return ui.orchestrated(release)(config, overrides, (), rerun_from, publish)
     except ReleaseError as error:
         return error.outcome
     except Exception as error:

@@ -1,5 +1,6 @@
 """Release one model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from prefect import flow
@@ -7,11 +8,11 @@ from prefect.runtime import flow_run
 
 from coldchain import concluding
 from coldchain.config import loading
-from coldchain.config.schema import Config, Stage
+from coldchain.config.schema import Config
 from coldchain.errors import ConfigError
 from coldchain.faults import explain
 from coldchain.flows import ui
-from coldchain.model_run import Run, graph_worker
+from coldchain.model_run import RerunFrom, Run, graph_worker
 from coldchain.outcome import Outcome, ReleaseError
 from coldchain.results import Candidate, Published, Validated
 from coldchain.targets.registry import FORMATS
@@ -41,7 +42,8 @@ def build(run: Run) -> Candidate:
     reference = answers.result()
 
     def finish(name: str) -> Validated:
-        model, proving = optimized[targets[name].format], Proving(run.crew, targets[name], traced, reference)
+        model = optimized[targets[name].format]
+        proving = Proving(run.crew, targets[name], traced, reference, graph_worker(run.config))
         artifact = quantize.of(name)(run, model, proving)
         return validate.of(name)(run, name, model, artifact, proving)
 
@@ -49,12 +51,12 @@ def build(run: Run) -> Candidate:
     return Candidate(name=run.config.name, traced=traced, reference=reference, targets=validated)
 
 
-def release_config(config: Config, targets: list[str] | None, rerun_from: Stage | None, publish: bool) -> Outcome:
-    config = _narrowed(config, targets or [], publish)
+def release_config(config: Config, targets: Sequence[str], rerun_from: RerunFrom, publish: bool) -> Outcome:
+    config = _narrowed(config, targets, publish)
     candidate: Candidate | None = None
     published: Published | None = None
     error = None
-    with Run(config, rerun_from, targets or ()) as run:
+    with Run(config, rerun_from, targets) as run:
         try:
             candidate = build(run)
             concluding.require_passed(candidate)
@@ -67,9 +69,9 @@ def release_config(config: Config, targets: list[str] | None, rerun_from: Stage 
 @flow(name="release", flow_run_name=lambda: f"release {Path(flow_run.parameters['config']).stem}", persist_result=False)
 def release(
     config: str,
-    overrides: list[str] | None = None,
-    targets: list[str] | None = None,
-    rerun_from: Stage | None = None,
+    overrides: Sequence[str] = (),
+    targets: Sequence[str] = (),
+    rerun_from: RerunFrom = "nothing",
     publish: bool = True,
 ) -> Outcome:
     """Convert, check and publish one model.
@@ -82,24 +84,24 @@ def release(
         publish: Turn off to convert and validate only.
     """
     try:
-        return release_config(loading.load(config, overrides or ()), targets, rerun_from, publish)
+        return release_config(loading.load(config, overrides), targets, rerun_from, publish)
     except ConfigError as error:
-        name = loading.name_of(config, overrides or ())
+        name = loading.name_of(config, overrides)
         outcome = Outcome(name=name, status="failed", error=str(error), bad_config=True)
     raise ReleaseError(outcome)
 
 
-def release_loaded(config: Config, rerun_from: Stage | None, publish: bool) -> Outcome:
+def release_loaded(config: Config, rerun_from: RerunFrom, publish: bool) -> Outcome:
     """The same flow for a config that is in memory, and so cannot be a parameter."""
 
     @flow(name="release", flow_run_name=f"release {config.name}", persist_result=False)
     def from_python() -> Outcome:
-        return release_config(config, None, rerun_from, publish)
+        return release_config(config, (), rerun_from, publish)
 
     return ui.orchestrated(from_python)()
 
 
-def _narrowed(config: Config, targets: list[str], publish: bool) -> Config:
+def _narrowed(config: Config, targets: Sequence[str], publish: bool) -> Config:
     if unknown := [name for name in targets if name not in config.targets]:
         raise ConfigError(f"There is no target `{unknown[0]}`. Choose from {', '.join(config.targets)}.")
     if publish and config.publish is None:

@@ -1,12 +1,13 @@
 """What a run leaves in the Prefect UI, and whether there is a Prefect server to leave it on."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from httpx import HTTPError
-from prefect import Flow
+from prefect import Flow, get_run_logger
 from prefect.artifacts import create_link_artifact, create_table_artifact
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.settings import get_current_settings
@@ -35,20 +36,30 @@ def conclude(outcome: Outcome) -> Outcome:
 def attach_results(outcomes: Sequence[Outcome]) -> None:
     if not FlowRunContext.get():
         return
+    for outcome in outcomes:
+        details = {"release": outcome.release, "at": outcome.url, "report": outcome.report}
+        said = [f"{outcome.name} {outcome.status}", *(f"{word} {value}" for word, value in details.items() if value)]
+        get_run_logger().info(", ".join(said))
     with suppress(HTTPError):  # the release stands, whatever becomes of its table
-        create_table_artifact([row for outcome in outcomes for row in _rows(outcome)], description="Results")
+        rows = [row for outcome in outcomes for row in _rows(outcome)]
+        create_table_artifact(rows, _key(outcomes[0].name if len(outcomes) == 1 else "batch", "results"))
         for outcome in outcomes:
             if outcome.report:
-                create_link_artifact(_link(outcome.report), outcome.report, description=f"Report for {outcome.name}")
+                create_link_artifact(_link(outcome.report), outcome.report, _key(outcome.name, "report"))
+
+
+def _key(name: str, kind: str) -> str:
+    """Artifacts with one key form a history. Prefect allows few characters in it."""
+    return re.sub("[^a-z0-9]+", "-", f"{name.lower()}-{kind}").strip("-")
 
 
 def _rows(outcome: Outcome) -> list[dict[str, Any]]:
-    model = {"model": outcome.name, "status": outcome.status}
+    model = {"model": outcome.name, "status": outcome.status, "release": outcome.release or ""}
     rows = [
         {
             **model,
             "target": target.name,
-            "format": f"{target.format} {target.quantize}",
+            "format": target.description,
             "size": size_text(target.size),
             "error": "" if target.error is None else f"{target.error:.2g}",
             "result": target.url or ("passed" if target.passed else "stopped"),

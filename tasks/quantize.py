@@ -1,4 +1,3 @@
-from coldchain.model_run import graph_worker
 from coldchain.quantization import quantizing
 from coldchain.results import Artifact, Optimized
 from coldchain.tasks.stage import Step, stage
@@ -16,7 +15,6 @@ def quantize(step: Step, optimized: Optimized, proving: Proving) -> Artifact:
         key: object = (optimized, target.model_dump(exclude=ONLY_FOR_GATES | ONLY_FOR_SEARCH))
     else:
         key = (optimized, target.model_dump(exclude=ONLY_FOR_GATES), traced.digest, traced.examples)
-    worker = graph_worker(step.config)
     return step.cached(
-        key, Artifact, lambda: quantizing.quantize(proving, optimized, worker), keep_if=lambda _: proving.all_ran
+        key, Artifact, lambda: quantizing.quantize(proving, optimized), keep_if=lambda _: proving.all_ran
     )

@@ -1,15 +1,13 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
-import importlib
 import os
-import pkgutil
 import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from coldchain.cli import cache
+from coldchain.cli import cache, check, init, inspect, preview, releases, run, schema, serve
 from coldchain.errors import ColdchainError, ConfigError
 
 app = typer.Typer(
@@ -18,8 +16,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for found in pkgutil.iter_modules(__path__):
-    for command in getattr(importlib.import_module(f"{__name__}.{found.name}"), "COMMANDS", []):
+for module in (run, init, check, inspect, preview, serve, releases, schema):
+    for command in module.COMMANDS:
         app.command()(command)
 app.add_typer(cache.app, name="cache")
 

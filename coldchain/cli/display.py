@@ -67,15 +67,13 @@ def show_errors(outcomes: Sequence[Outcome]) -> None:
     console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
     for outcome in outcomes:
         if outcome.error:
-            console.print(Text.assemble("\n", (f"{outcome.name}: ", "bold red"), outcome.error))
+            console.print(Text.assemble("\n", (f"Why {outcome.name} failed:\n", "bold red"), outcome.error))
 
 
 def _table(outcome: Outcome) -> Table:
     table = Table("target", "format", "size", "error", "where", box=None, header_style="dim")
     for target in outcome.targets:
-        mode = "" if target.quantize == "none" else f" {target.quantize}"
-        kept = f" ({len(target.kept)} kept finer)" if target.kept else ""
         error = "-" if target.error is None else f"{target.error:.2g}"
         where = target.url or ("not published" if target.passed else "stopped")
-        table.add_row(target.name, f"{target.format}{mode}{kept}", size_text(target.size), error, where)
+        table.add_row(target.name, target.description, size_text(target.size), error, where)
     return table

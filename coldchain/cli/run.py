@@ -6,20 +6,20 @@ import signal
 import sys
 from contextlib import suppress
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from coldchain.errors import ColdchainError, ConfigError
 
 if TYPE_CHECKING:
-    from coldchain.config.schema import Stage
+    from coldchain.model_run import RerunFrom
     from coldchain.outcome import Outcome
 
 # Spelt out again because the config's types take longer to import than `--help` may.
 StageName = StrEnum("StageName", ["fetch", "convert", "freeze", "optimize", "quantize", "validate", "publish"])
 
-Configs = Annotated[list[str], typer.Argument(metavar="CONFIG...", help="YAML files, folders of them, or globs.")]
+Configs = Annotated[list[str], typer.Argument(metavar="CONFIG", help="YAML files, folders of them, or globs.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change a config value for this run.")
 ]
@@ -31,9 +31,7 @@ def run(
     rerun_from: Annotated[
         StageName | None, typer.Option(case_sensitive=False, help="Redo this stage and the later ones.")
     ] = None,
-    publish: Annotated[
-        bool, typer.Option(" /--no-publish", help="Convert and validate only.", show_default=False)
-    ] = True,
+    no_publish: Annotated[bool, typer.Option("--no-publish", help="Convert and validate only.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON, and nothing else.")] = False,
     dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = None,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show what the libraries print.")] = False,
@@ -45,7 +43,9 @@ def run(
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        outcomes = _release(configs, overrides, rerun_from and rerun_from.value, publish, dask)  # type: ignore[arg-type]
+        outcomes = _release(
+            configs, overrides or [], cast("RerunFrom", str(rerun_from or "nothing")), not no_publish, dask
+        )
     except KeyboardInterrupt:
         print("\nStopped. What was finished is in the cache.", file=sys.stderr, flush=True)
         os._exit(130)  # threads may be waiting to retry; the workers die with us
@@ -63,7 +63,7 @@ def run(
 
 
 def _release(
-    configs: list[str], overrides: list[str] | None, rerun_from: "Stage | None", publish: bool, dask: str | None
+    configs: list[str], overrides: list[str], rerun_from: "RerunFrom", publish: bool, dask: str | None
 ) -> "list[Outcome]":
     from coldchain.config import loading
     from coldchain.model_run import Lane, lane, start_workers, watcher
@@ -74,7 +74,7 @@ def _release(
     with Crew() as crew:
         if alone:
             with suppress(ConfigError):  # the flow reports it
-                start_workers(crew, loading.load(files[0], overrides or ()))  # they import while Prefect does
+                start_workers(crew, loading.load(files[0], overrides))  # they import while Prefect does
             lane.set(Lane(crew))
 
         from coldchain.cli.display import ProgressDisplay
@@ -87,7 +87,7 @@ def _release(
             if alone:
                 return [attempt(str(files[0]), overrides, rerun_from, publish)]
             try:
-                return orchestrated(batch)([str(file) for file in files], overrides, rerun_from, publish, dask)
+                return orchestrated(batch)([str(file) for file in files], overrides, rerun_from, publish, dask or "")
             except BatchError as error:
                 return error.outcomes
             except ColdchainError:

@@ -7,14 +7,20 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 from coldchain.graph import from_tensorflow, ops, rewriting, to_tensorflow
 from coldchain.graph.ir import Graph, Model, Node, Value
-from coldchain.graph.rewrites.cleanup import drop_identity
+from coldchain.graph.merging import merge_equal_nodes
+from coldchain.graph.rewrites import cleanup, layout
 from coldchain.graph.to_tensorflow import Exported
 from coldchain.store.arrays import Array
 
 
 def freeze(model: Model) -> None:
-    model.entries = {name: _freeze(graph) for name, graph in model.entries.items()}
-    rewriting.apply(model, [drop_identity])
+    # The freezer takes a millisecond per node, and half of a lowered graph's nodes are repeated or do nothing.
+    rewriting.apply(model, [cleanup.drop_identity, layout.merge_reshapes, layout.drop_broadcast])
+    merge_equal_nodes(model)
+    for name, graph in model.entries.items():
+        if any(node.op == "Variable" for node in graph.all_nodes()):
+            model.entries[name] = _freeze(graph)
+    rewriting.apply(model, [cleanup.drop_identity])
 
 
 def as_function(graph: Graph) -> tuple[Any, Exported]:

@@ -1,11 +1,13 @@
 """Our graph as a GraphDef."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.framework import function_pb2
 from tensorflow.python.framework import versions
 
 from coldchain.graph import attributes
@@ -58,7 +60,7 @@ class GraphDefWriter:
         return f"{self._names[value.node]}:{value.index}"
 
     def _write(self, node: Node, node_def: Any, operands: list[str], names: dict[Node, str]) -> None:
-        readable = re.sub(r"[^A-Za-z0-9]+", "_", node.name).strip("_")[-60:] or node.op.strip("_")
+        readable = re.sub(r"[^A-Za-z0-9]+", "_", node.name)[-60:].strip("_") or node.op.strip("_")
         node_def.name = names[node] = f"{readable}_{len(self._labels)}"
         self._labels[node_def.name] = node.name
         node_def.op = node.op
@@ -74,9 +76,8 @@ class GraphDefWriter:
     def _function(self, graph: Graph) -> str:
         if graph in self._functions:
             return self._functions[graph]
-        function = self.graph_def.library.function.add()
+        function = function_pb2.FunctionDef()
         signature = function.signature
-        signature.name = self._functions[graph] = f"function_{len(self._functions)}"
         spelling: dict[Value, str] = {}
         names: dict[Node, str] = {}
         for index, value in enumerate(graph.inputs.values()):
@@ -94,4 +95,10 @@ class GraphDefWriter:
         for node in graph.effects:
             signature.control_output.append(names[node])
             function.control_ret[names[node]] = names[node]
-        return str(signature.name)
+        # TensorFlow keeps functions by name for as long as the process lives, so equal names must mean equal bodies.
+        name = f"function_{hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()[:16]}"
+        if name not in self._functions.values():
+            signature.name = name
+            self.graph_def.library.function.append(function)
+        self._functions[graph] = name
+        return name

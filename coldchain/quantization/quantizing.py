@@ -17,9 +17,8 @@ BLAME_EXAMPLES = 3
 CHOICE_EXAMPLES = 16
 
 
-def quantize(proving: Proving, optimized: Optimized, tensorflow_worker: str) -> Artifact:
-    writer = tensorflow_worker if proving.format.writes_with_tensorflow(proving.target) else "plain"
-    quantizer = Quantizer(proving, optimized, writer)
+def quantize(proving: Proving, optimized: Optimized) -> Artifact:
+    quantizer = Quantizer(proving, optimized)
     if proving.target.quantize == "none":
         return quantizer.written("none")
     artifact = quantizer.smallest() if proving.target.quantize == "auto" else quantizer.fitted(proving.target.quantize)
@@ -27,10 +26,9 @@ def quantize(proving: Proving, optimized: Optimized, tensorflow_worker: str) -> 
 
 
 class Quantizer:
-    def __init__(self, proving: Proving, optimized: Optimized, writer: str) -> None:
+    def __init__(self, proving: Proving, optimized: Optimized) -> None:
         self.proving = proving
         self.optimized = optimized
-        self.writer = writer  # the kind of worker
         self.trials: list[Trial] = []
 
     def smallest(self) -> Artifact:
@@ -76,7 +74,7 @@ class Quantizer:
         proving = self.proving
         given = (example for example in proving.traced.examples if example.origin == "given" and not example.held_out)
         plan = Plan(mode=mode, keep=keep, calibration=tuple(given) if mode in proving.format.calibrated_modes else ())
-        return proving.crew.call(self.writer, stages.write, self.optimized, proving.target, plan, folder)
+        return proving.crew.call(proving.files_worker, stages.write, self.optimized, proving.target, plan, folder)
 
     def _trial(self, mode: str, keep: tuple[str, ...], cases: list[Case]) -> float:
         progress.say(f"{mode}: trial {len(self.trials)}, {len(keep)} layers at higher precision")

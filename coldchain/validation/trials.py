@@ -20,11 +20,14 @@ RUNTIME_ALLOWANCE = 1_000_000_000
 class Proving:
     """A target, the examples that it is judged on, and what has been seen of it in this run."""
 
-    def __init__(self, crew: Crew, target: Target, traced: Traced, reference: Reference) -> None:
+    def __init__(
+        self, crew: Crew, target: Target, traced: Traced, reference: Reference, tensorflow_worker: str
+    ) -> None:
         self.crew = crew
         self.target = target
         self.format = FORMATS[target.format]
         self.traced = traced
+        self.files_worker = tensorflow_worker if self.format.writes_with_tensorflow(target) else "plain"
         self.budget = error_budget(target, reference)
         pairs = enumerate(zip(traced.examples, reference.outputs, strict=True), 1)
         self.cases = [Case(number=number, example=example, want=want) for number, (example, want) in pairs]

@@ -17,13 +17,15 @@ def validate(name: str, proving: Proving, optimized: Optimized, artifact: Artifa
             example = max(traced.examples, key=lambda example: example.inputs.size)
             return crew.call("plain", examining.largest_tensors, folder, target, optimized.model, example)
 
-        verdicts, oldest_runtime = crew.call("plain", examining.examine, folder, target)
+        verdicts, oldest_runtime = crew.call(proving.files_worker, examining.examine, folder, target)
         if all(verdict.passed for verdict in verdicts):
             observations = [proving.observe(artifact.files, runtime) for runtime in proving.runtimes]
             verdicts += gates.judge(gates.Evidence(target, artifact, proving.budget, observations, largest_tensors))
         if isinstance(target, WarehouseTarget) and target.bigquery and observations and observations[0].ran:
             memory = observations[0].memory
-            verdicts += crew.call("plain", examining.warehouse_limits, folder, target, traced.signatures, memory)
+            verdicts += crew.call(
+                proving.files_worker, examining.warehouse_limits, folder, target, traced.signatures, memory
+            )
     return Validated(
         name=name,
         format=target.format,

@@ -56,7 +56,7 @@ class Project:
             x = activation(x @ layer["kernel"] + layer["bias"])
         return x @ self.weights["head"]
 
-    def run(self, *overrides, rerun_from=None, publish=True):
+    def run(self, *overrides, rerun_from="nothing", publish=True):
         return attempt(str(self.config), list(overrides), rerun_from, publish)
 
 
