@@ -19,7 +19,7 @@ _SECRET_NAME = re.compile(
 _NOT_A_USER = "".join(f"(?<!{scheme}://)" for scheme in ("hf", "abfs", "abfss", "az", "github"))
 _USER = re.compile(
     rf"""(?<=://){_NOT_A_USER}
-    (?: [^\s/:@\[]{{0,256}} : (?!\d*/|:\w+://) [^\s@]{{0,2048}} @ (?:[^\s/]{{0,2048}}@)?  # a password may hold "/" or "@"
+    (?: [^\s/:@\[]{{0,256}} : (?!\d*/|:\w+://) [^\s@]{{0,2048}} @ (?:[^\s/]{{0,2048}}@)?  # a password may hold / or @
       | [^\s/?]{{1,2048}} @ )""",
     re.VERBOSE,
 )

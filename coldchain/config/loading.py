@@ -71,7 +71,7 @@ def _validated(document: Node, problems: list[Problem]) -> Config:
     try:
         config = Config.model_validate(document.plain())
     except ValidationError as invalid:
-        found += [messages.explain(error, document) for error in invalid.errors()]
+        found += [messages.explain(error, document) for error in invalid.errors()[: 2 * messages.MAX_SHOWN]]
     problems += [problem for problem in found if problem.keys not in reported]
     if problems:
         raise messages.failure(problems)

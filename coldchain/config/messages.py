@@ -80,7 +80,7 @@ def failure(problems: Sequence[Problem]) -> ConfigError:
     misspelt = {problem.meant for problem in problems if problem.meant}
     ordered = sorted(problems, key=lambda problem: (problem.place.label, problem.place.line or 0))
     lines = list(dict.fromkeys(_line(problem) for problem in ordered if problem.lacks not in misspelt))
-    more = [f"... and {len(lines) - MAX_SHOWN} more."] if len(lines) > MAX_SHOWN else []
+    more = ["... and more."] if len(lines) > MAX_SHOWN else []
     return ConfigError(redact("\n".join(lines[:MAX_SHOWN] + more)))
 
 

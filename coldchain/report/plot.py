@@ -73,7 +73,11 @@ def size_against_error(manifest: Manifest, previous: Manifest | None) -> Plot | 
                 color=list(manifest.targets).index(name),
                 point=now,
                 budget_y=y_of(_exponent(target.max_error)),
-                trials=[point(t.size, t.error, f"{name}, {t.mode} with {t.kept} kept") for t in target.trials],
+                trials=[
+                    point(trial.size, trial.error, f"{name}, {trial.mode} with {trial.kept} layers kept")
+                    for trial in target.trials
+                    if (trial.mode, trial.size) != (target.mode, target.size)
+                ],
                 before=point(before.size, before.error, f"{name} before") if before and before.measurements else None,
                 label_y=now.y,
             )
@@ -94,10 +98,10 @@ def _exponent(error: float) -> float:
 
 
 def _size_axis(largest: int) -> tuple[int, int]:
-    """A round step that gives at most five ticks, and the axis's end."""
+    """A round step that gives at most six ticks, and the axis's end."""
     end = math.ceil(largest * 1.08)
     steps = (factor * 10**power for power in range(20) for factor in (1, 2, 5))
-    return next(step for step in steps if step * 5 >= end), end
+    return next(step for step in steps if step * 6 >= end), end
 
 
 def _with_labels_apart(series: list[Series], height: int) -> list[Series]:

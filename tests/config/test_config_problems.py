@@ -129,6 +129,11 @@ def test_files_that_extend_each_other_many_times_over_are_refused(problems, tmp_
     assert "at most 16 files" in problems("extends: 0.yaml")[0]
 
 
+def test_a_flood_of_problems_is_cut_short(problems):
+    found = problems("".join(f"key{number}: 1\n" for number in range(5000)))
+    assert (len(found), found[-1]) == (51, "... and more.")
+
+
 def test_a_missing_file_suggests_its_neighbour(load):
     load()
     with pytest.raises(ConfigError, match=r"There is no config 'digit\.yaml'\. Did you mean 'digits\.yaml'\?"):
