@@ -4,7 +4,9 @@ from coldchain import report
 from coldchain.config.schema import STAGES, Config
 from coldchain.errors import ColdchainError, ConfigError, GateError
 from coldchain.outcome import Outcome, StageRun, TargetSummary
-from coldchain.releases import manifest
+from coldchain.releases import contents, destinations, manifest
+from coldchain.releases.history import read_pointer
+from coldchain.releases.manifest import Manifest
 from coldchain.results import Candidate, Published
 from coldchain.store.home import home
 
@@ -20,12 +22,20 @@ def require_passed(candidate: Candidate) -> None:
         raise GateError("\n".join([*failures, "Nothing was published."]))
 
 
+def live_manifest(config: Config) -> Manifest | None:
+    """What the report of a stopped release compares it with."""
+    with destinations.opened(config) as destination:
+        live, _ = read_pointer(destination)
+        return contents.read_manifest(destination, live) if live else None
+
+
 def outcome(
     config: Config,
     stages: list[StageRun],
     candidate: Candidate | None,
     published: Published | None,
     error: ColdchainError | None,
+    live: Manifest | None,
 ) -> Outcome:
     url = published.url if published else None
     return Outcome(
@@ -35,17 +45,17 @@ def outcome(
         error=str(error) if error else None,
         bad_config=isinstance(error, ConfigError),
         url=url,
-        report=f"{url}/report.html" if url else _write_local_report(config, candidate) if candidate else None,
+        report=f"{url}/report.html" if url else _write_local_report(config, candidate, live) if candidate else None,
         targets=_summaries(candidate, url) if candidate else [],
         stages=sorted(stages, key=lambda ended: STAGES.index(ended.stage)),
     )
 
 
-def _write_local_report(config: Config, candidate: Candidate) -> str:
+def _write_local_report(config: Config, candidate: Candidate, live: Manifest | None) -> str:
     """The report of a release that was stopped or not published. Returns its path."""
     described = manifest.build(config, candidate)
     file = home("reports", config.name) / f"{described.release}.html"
-    file.write_text(report.render(described, None, f"{config.name}/{described.release}"), encoding="utf-8")
+    file.write_text(report.render(described, live, f"{config.name}/{described.release}"), encoding="utf-8")
     return str(file)
 
 

@@ -1,6 +1,7 @@
 """Release one model."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from prefect import flow
@@ -9,7 +10,7 @@ from prefect.runtime import flow_run
 from coldchain import concluding
 from coldchain.config import loading
 from coldchain.config.schema import Config
-from coldchain.errors import ConfigError
+from coldchain.errors import ColdchainError, ConfigError, GateError
 from coldchain.faults import explain
 from coldchain.flows import ui
 from coldchain.model_run import RerunFrom, Run, graph_worker
@@ -55,7 +56,7 @@ def release_config(config: Config, targets: Sequence[str], rerun_from: RerunFrom
     config = _narrowed(config, targets, publish)
     candidate: Candidate | None = None
     published: Published | None = None
-    error = None
+    error = live = None
     with Run(config, rerun_from, targets) as run:
         try:
             candidate = build(run)
@@ -63,7 +64,10 @@ def release_config(config: Config, targets: Sequence[str], rerun_from: RerunFrom
             published = publish_stage(run, candidate) if publish else None
         except Exception as failure:
             error = explain(failure)
-    return ui.conclude(concluding.outcome(config, run.stages, candidate, published, error))
+        if publish and candidate and isinstance(error, GateError):
+            with suppress(ColdchainError):
+                live = run.crew.call("plain", concluding.live_manifest, config)
+    return ui.conclude(concluding.outcome(config, run.stages, candidate, published, error, live))
 
 
 @flow(name="release", flow_run_name=lambda: f"release {Path(flow_run.parameters['config']).stem}", persist_result=False)
