@@ -28,7 +28,7 @@ def run(model, inputs):
 
 
 def model_of(build, dynamic=(), **inputs):
-    """`build` takes a placeholder per input and returns a value or a list of them. `dynamic` axes have no fixed size."""
+    """`build` takes a placeholder per input and returns one value or a list. `dynamic` axes have no fixed size."""
     slots = {
         name: ops.placeholder(array.dtype.name, tuple(None if at in dynamic else n for at, n in enumerate(array.shape)))
         for name, array in inputs.items()

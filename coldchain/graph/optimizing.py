@@ -29,7 +29,14 @@ SIMPLIFYING = [
     layout.sink_broadcast,
     layers.as_dense_layer,
 ]
-RECOGNISING = [patterns.relu, patterns.relu6, patterns.softmax, patterns.log_softmax, patterns.mean]
+RECOGNISING = [
+    patterns.relu,
+    patterns.relu6,
+    patterns.softmax,
+    patterns.log_softmax,
+    patterns.mean,
+    patterns.average_pool,
+]
 FUSING = [
     patterns.keep_reduced_axes,
     layout.sink_transposes,

@@ -53,6 +53,18 @@ def mean(node: Node) -> Value | None:
 
 
 @rewrite("RealDiv")
+def average_pool(node: Node) -> Value | None:
+    """(avg_pool(x) n) / n = avg_pool(x). JAX has only the sum over a window, which is lowered as the average times n."""
+    total, count = node.inputs
+    if total.op != "Mul" or total.node.inputs[0].op != "AvgPool" or not constants.scalar(count):
+        return None
+    average, factor = total.node.inputs
+    return (
+        average if constants.scalar(factor) == constants.scalar(count) and average.shape == node.output.shape else None
+    )
+
+
+@rewrite("RealDiv")
 def softmax(node: Node) -> Value | None:
     """e / sum(e) = softmax(x), where e = exp(x - max(x)), along the last axis."""
     exponential, total = node.inputs
