@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from jax._src import source_info_util
+from jax._src.export import shape_poly
 from jax._src.interpreters import partial_eval
 from jax._src.lax import special
 from jax._src.random import core as random_core
@@ -74,6 +76,26 @@ def terms(dimension: Dimension) -> Iterator[tuple[int, list[Any]]]:
     """A symbolic size as a sum of coefficient * factors. A factor has a `var`, or an `operation` and `operands`."""
     for term, coefficient in dimension._sorted_terms:
         yield coefficient, [factor for factor, power in term._factors for _ in range(power)]
+
+
+@contextmanager
+def trusting_sizes() -> Iterator[None]:
+    """JAX wants proof that a size is not negative, and has none for a product such as (h - 2) * (w - 2)."""
+    decide = shape_poly._geq_decision
+
+    def trusting(size: Dimension, bound: Dimension, describe: Any) -> bool:
+        try:
+            return bool(decide(size, bound, describe))
+        except core.InconclusiveDimensionOperation:
+            if bound == 0:
+                return True
+            raise
+
+    shape_poly._geq_decision = trusting
+    try:
+        yield
+    finally:
+        shape_poly._geq_decision = decide
 
 
 def as_function(jaxpr: Any) -> Callable[..., list[Any]]:

@@ -30,17 +30,34 @@ class Dimensions:
 
     @classmethod
     def read_from(cls, arguments: Sequence[Value], avals: Sequence[compat.Aval]) -> "Dimensions":
-        """Each variable comes from the first axis of size `a * variable + b`."""
-        variables: dict[str, Value] = {}
-        for argument, aval in zip(arguments, avals, strict=True):
-            for axis, dimension in enumerate(aval.shape):
-                terms = list(compat.terms(dimension)) if jax.export.is_symbolic_dim(dimension) else []
-                match [(coefficient, factors) for coefficient, factors in terms if factors]:
-                    case [(scale, [factor])] if factor.var and factor.var not in variables:
-                        offset = sum(coefficient for coefficient, factors in terms if not factors)
-                        size = _apply("floordiv", _apply("add", ops.sizes(argument)[axis], -offset), scale)
-                        variables[factor.var] = as_value(size)
-        return cls(variables)
+        """Solve for the variables, each from an axis whose size is linear in it and otherwise known."""
+        axes = [
+            (dimension, size)
+            for argument, aval in zip(arguments, avals, strict=True)
+            if any(map(jax.export.is_symbolic_dim, aval.shape))
+            for dimension, size in zip(aval.shape, ops.sizes(argument), strict=True)
+            if jax.export.is_symbolic_dim(dimension)
+        ]
+        solved = cls({})
+        while any(solved._solve(dimension, size) for dimension, size in axes):
+            pass
+        return solved
+
+    def _solve(self, dimension: compat.Dimension, size: Size) -> bool:
+        known: list[Size] = [0]
+        unknown = []
+        for scale, factors in compat.terms(dimension):
+            try:
+                known.append(_fold("mul", [*map(self._factor, factors), -scale]))
+            except Refusal:
+                unknown.append((scale, factors))
+        match unknown:
+            case [(scale, [factor])] if factor.var:
+                self.variables[factor.var] = as_value(
+                    _apply("floordiv", _apply("add", size, _fold("add", known)), scale)
+                )
+                return True
+        return False
 
     def size(self, dimension: compat.Dimension) -> Size:
         if not jax.export.is_symbolic_dim(dimension):

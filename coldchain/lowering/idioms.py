@@ -11,7 +11,7 @@ from coldchain.lowering import compat
 def recognized(equation: Any) -> str | None:
     """The name of the rule that lowers this call whole."""
     is_resize = equation.primitive.name == "jit" and equation.params["name"] == "_resize"
-    return "resize_bilinear" if is_resize and _enlarges_bilinearly(equation) else None
+    return "coldchain_resize_bilinear" if is_resize and _enlarges_bilinearly(equation) else None
 
 
 def _enlarges_bilinearly(equation: Any) -> bool:

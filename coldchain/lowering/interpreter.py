@@ -37,11 +37,10 @@ class Interpreter:
                 return [site.zeros(slot.aval) for slot in step.results]
             results = self.rule_for(step)(site, *operands, **step.params)
         except (Refusal, jax.errors.InconclusiveDimensionOperation) as error:
-            reason = str(error) if isinstance(error, Refusal) else "it needs a fixed size where one is dynamic"
-            self.refusals.append((step, reason))
+            self.refusals.append((step, _reason(error)))
             return [site.stand_in(slot) for slot in step.results]  # go on, to report all refusals at once
         results = results if isinstance(results, list) else [results]
-        _name_new_nodes(results, f"{step.scope}/{step.name}".lstrip("/"))
+        _name_new_nodes(results, step.scope or _outermost(step))
         return results
 
 
@@ -92,6 +91,16 @@ class Site:
             return dtypes.placeholders(slot.aval)
         except Refusal:
             return ops.placeholder("float32", dtypes.fixed_shape(slot.aval))
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Refusal):
+        return str(error)
+    return f"it needs a fixed size where one is dynamic ({str(error).splitlines()[0].rstrip('.')})"
+
+
+def _outermost(step: Step) -> str:
+    return _outermost(step.caller) if step.caller else str(step.params.get("name", step.name))
 
 
 def _numbered(prefix: str, items: Sequence[Lowered]) -> dict[str, Value]:

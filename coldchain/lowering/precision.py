@@ -15,10 +15,12 @@ from jax import lax
 from coldchain.lowering import compat
 from coldchain.lowering.dtypes import NARROW_FLOATS
 from coldchain.lowering.program import Program, Slot, Step, flatten
+from coldchain.lowering.rules.shapes import NO_EFFECT_ON_VALUES
 
 MOVES = {
-    *("broadcast_in_dim", "concatenate", "copy", "dynamic_slice", "dynamic_update_slice", "gather", "pad", "reshape"),
-    *("rev", "select_n", "slice", "split", "squeeze", "stack", "stop_gradient", "tile", "transpose", "unstack"),
+    *NO_EFFECT_ON_VALUES,
+    *("broadcast_in_dim", "concatenate", "dynamic_slice", "dynamic_update_slice", "gather", "pad", "reshape"),
+    *("rev", "select_n", "slice", "split", "squeeze", "stack", "tile", "transpose", "unstack"),
 }
 CASTS = {"convert_element_type", "bitcast_convert_type"}
 TYPE_PARAMS = ("dtype", "out_dtype", "preferred_element_type")

@@ -47,7 +47,12 @@ def traced(site: Site, function: Callable[..., Any], operands: Sequence[Lowered]
     key = (function, types, repr(context), *((name, _hashable(param)) for name, param in params.items()))
     traces = site.interpreter.traces
     if key not in traces:
-        with context.manager, jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        with (
+            context.manager,
+            compat.trusting_sizes(),
+            jax.numpy_rank_promotion("allow"),
+            jax.numpy_dtype_promotion("standard"),
+        ):
             traces[key] = jax.make_jaxpr(lambda *arrays: function(*arrays, **params))(*types)
     return site.run(traces[key], operands)
 
@@ -99,6 +104,11 @@ def int32(size: compat.Dimension) -> Array:
 
 def is_dynamic(*sizes: compat.Dimension) -> bool:
     return any(map(jax.export.is_symbolic_dim, sizes))
+
+
+def column(x: Array) -> Array:
+    """`x[..., None]`, which with a dynamic size would come back as `max(size, 0)` and match nothing."""
+    return lax.expand_dims(x, [x.ndim])
 
 
 def along(vector: Array, axis: int, rank: int) -> Array:

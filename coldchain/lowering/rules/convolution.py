@@ -113,7 +113,7 @@ def _in_any_rank(image: Array, kernel: Array, axes: Sequence[Axis]) -> Array:
         return _planar(image, kernel, axes).reshape(shape)
     if len(axes) < 2:
         added = Axis(stride=axes[0].stride if axes else 1)
-        return _in_any_rank(image[:, None], kernel[None], [added, *axes]).reshape(shape)
+        return _in_any_rank(lax.expand_dims(image, [1]), lax.expand_dims(kernel, [0]), [added, *axes]).reshape(shape)
     # The first axis joins the batch, and its taps join the channels.
     first, *rest = axes
     image = padded(image, [first, *(Axis() for _ in rest)])

@@ -21,6 +21,7 @@ from coldchain.lowering.rules.base import (
     Shape,
     along,
     arange,
+    column,
     elementwise_function,
     formula,
     highest,
@@ -51,8 +52,8 @@ def locate(shape: Shape, sizes: Shape, indices: Array, indexed: Sequence[int], b
     batch, count = indices.shape[:-1], math.prod(indices.shape[:-1])
     columns = _as_int32(indices).reshape(count, len(indexed))
     starts, checks = {}, []
-    for column, axis in enumerate(indexed):
-        start = columns[:, column]
+    for place, axis in enumerate(indexed):
+        start = lax.index_in_dim(columns, place, 1, keepdims=False)
         pushed = _clamped(start, shape[axis] - sizes[axis])
         checks.append(pushed == start)
         if sizes[axis] != shape[axis]:
@@ -62,7 +63,7 @@ def locate(shape: Shape, sizes: Shape, indices: Array, indexed: Sequence[int], b
     axes = [axis for axis in range(len(shape)) if axis in starts or sizes[axis] != shape[axis]]
     strides = {axis: math.prod(shape[later] for later in axes if later > axis) for axis in axes}
     steps = [_scaled(start, strides[axis]) for axis, start in starts.items()]
-    rows = (reduce(lax.add, steps) if steps else jnp.zeros(count, np.int32))[:, None]
+    rows = column(reduce(lax.add, steps) if steps else jnp.zeros(count, np.int32))
     if any(sizes[axis] != 1 for axis in axes):
         rows += grid([sizes[axis] for axis in axes], list(strides.values()))
     return Windows(axes, rows, reduce(lax.bitwise_and, checks) if checks else jnp.ones(count, bool))
@@ -72,7 +73,7 @@ def grid(sizes: Shape, strides: Shape) -> Array:
     """The flat positions of a block's elements."""
     positions = jnp.zeros(1, np.int32)
     for size, stride in zip(sizes, strides, strict=True):
-        positions = (positions[:, None] + _scaled(arange(size), stride)).ravel()
+        positions = (column(positions) + _scaled(arange(size), stride)).ravel()
     return positions
 
 
@@ -82,7 +83,7 @@ def add_rows(count: compat.Dimension, rows: Array, updates: Array) -> Array:
         return lax.complex(add_rows(count, rows, updates.real), add_rows(count, rows, updates.imag))
     shape = (count + 1, *updates.shape[1:])
     held = updates if jnp.issubdtype(updates.dtype, np.inexact) else updates.astype(np.int32)
-    total = native("ScatterNd", rows[:, None], held, shape, shape=shape, dtype=held.dtype)
+    total = native("ScatterNd", column(rows), held, shape, shape=shape, dtype=held.dtype)
     return lax.slice_in_dim(total, 0, count).astype(updates.dtype)
 
 
@@ -109,7 +110,7 @@ def _gather(
     merged = [*x.shape[:at], math.prod(x.shape[axis] for axis in windows.axes), *(x.shape[axis] for axis in after)]
     picked = take(x.transpose(*before, *windows.axes, *after).reshape(merged), windows.rows.ravel(), at)
     if mode == Mode.FILL_OR_DROP:
-        inside = jnp.broadcast_to(windows.inside[:, None], windows.rows.shape).ravel()
+        inside = jnp.broadcast_to(column(windows.inside), windows.rows.shape).ravel()
         picked = _filled(picked, along(inside, at, picked.ndim), fill_value)
 
     # Name the axes of what was picked, and of the result: an operand's axis by its number, and batch axes after those.
@@ -144,9 +145,7 @@ def _scatter(
     order = [*windows.axes, *(axis for axis in range(x.ndim) if axis not in windows.axes)]
     moved, moving = x.transpose(order), len(windows.axes)
     table = moved.reshape(math.prod(moved.shape[:moving]), math.prod(moved.shape[moving:]))
-    rows = (
-        windows.rows if mode == Mode.CLIP else jnp.where(windows.inside[:, None], windows.rows, int32(table.shape[0]))
-    )
+    rows = windows.rows if mode == Mode.CLIP else jnp.where(column(windows.inside), windows.rows, int32(table.shape[0]))
     leading = [axis for axis in range(updates.ndim) if axis not in numbers.update_window_dims]
     updates = updates.transpose(*leading, *(update_axis[axis] for axis in order if axis in spanned))
     distinct = rows.shape[0] == 1 or (params["unique_indices"] and mode != Mode.CLIP)
@@ -169,16 +168,17 @@ def _combined(combine: Callable[[Array, Array], Array] | None) -> Merge:
         count, dropped = rows.shape[0], int32(table.shape[0])
         sources = arange(count)
         if not distinct:
-            order = ranking(rows[None], count, descending=False)[0]
+            order = ranking(rows.reshape(1, count), count, descending=False).ravel()
             rows = take(rows, order)
             if combine is None:
                 sources = order
             else:
-                updates = running(within_row, [rows[:, None], take(updates, order)], 0)[1]
-            rows = jnp.where(rows != jnp.concatenate([rows[1:], np.int32([-1])]), rows, dropped)
+                updates = running(within_row, [column(rows), take(updates, order)], 0)[1]
+            following = lax.pad(rows, np.int32(-1), [(-1, 1, 0)])
+            rows = jnp.where(rows != following, rows, dropped)
         source = add_rows(table.shape[0], rows, sources + 1) - 1
         update = take(updates, _clamped(source, count - 1))
-        return jnp.where(source[:, None] >= 0, update if combine is None else combine(table, update), table)
+        return jnp.where(column(source) >= 0, update if combine is None else combine(table, update), table)
 
     return merge
 
@@ -190,7 +190,7 @@ def _set_or_apply(*operands: Array, update_jaxpr: Any, update_consts: Sequence[A
 
     def apply(table: Array, rows: Array, *_: Any) -> Array:
         """`x.at[i].apply(f)` has no updates, and applies f as often as an index occurs."""
-        hits = add_rows(table.shape[0], rows, jnp.ones_like(rows))[:, None]
+        hits = column(add_rows(table.shape[0], rows, jnp.ones_like(rows)))
         return lax.fori_loop(0, hits.max(), lambda i, x: jnp.where(hits > i, function(x, x)[0], x), table)
 
     return _scatter(apply, *operands, **params)

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from coldchain.lowering.dtypes import Refusal
 from coldchain.lowering.interpreter import Rule
-from coldchain.lowering.rules.base import Array, in_jax, is_dynamic, native
+from coldchain.lowering.rules.base import Array, arange, column, in_jax, is_dynamic, native
 
 EXACT_BYTE_PRODUCTS = 256  # this many products of two bytes add up exactly in a float32
 LARGEST_BROADCAST = 1 << 22
@@ -71,13 +72,24 @@ def _integer_product(a: Array, b: Array) -> Array:
     a, b = a.astype(np.int32), b.astype(np.int32)
     terms = a.size * b.shape[-1]
     if not is_dynamic(terms) and terms <= LARGEST_BROADCAST:
-        return lax.reduce_sum(a[..., None] * b[..., None, :, :], [a.ndim - 1])
+        return lax.reduce_sum(column(a) * jnp.expand_dims(b, -3), [a.ndim - 1])
 
     def add_outer_product(total: Array, vectors: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + vectors[0][..., None] * vectors[1][..., None, :], None
+        return total + column(vectors[0]) * jnp.expand_dims(vectors[1], -2), None
 
     zeros = jnp.zeros((*a.shape[:-1], b.shape[-1]), np.int32)
     return lax.scan(add_outer_product, zeros, (jnp.moveaxis(a, -1, 0), jnp.moveaxis(b, -2, 0)))[0]
 
 
-NUMBERS: dict[str, Rule] = {"dot_general": in_jax(_dot_general)}
+def _ragged_dot(lhs: Array, rhs: Array, sizes: Array, *, ragged_dot_dimension_numbers: Any, **params: Any) -> Array:
+    """Each run of rows is multiplied by its own matrix. As on a CPU, all are computed and one is kept."""
+    numbers = ragged_dot_dimension_numbers
+    axes = (*numbers.dot_dimension_numbers[0], numbers.lhs_ragged_dimensions, numbers.rhs_group_dimensions)
+    if (lhs.ndim, rhs.ndim, sizes.ndim) != (2, 3, 1) or list(map(list, axes)) != [[1], [1], [0], [0]]:
+        raise Refusal("only the form of jax.lax.ragged_dot is supported")
+    ends, rows = jnp.cumsum(sizes), arange(lhs.shape[0])[:, None]
+    products = jnp.einsum("mk,gkn->mgn", lhs, rhs, preferred_element_type=params["preferred_element_type"])
+    return lax.reduce_sum(jnp.where(((rows >= ends - sizes) & (rows < ends))[..., None], products, 0), [1])
+
+
+NUMBERS: dict[str, Rule] = {"dot_general": in_jax(_dot_general), "ragged_dot_general": in_jax(_ragged_dot)}

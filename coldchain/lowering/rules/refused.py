@@ -11,7 +11,7 @@ REASONS = {
         "io_callback pure_callback"
     ),
     "it is a custom kernel; use the plain JAX form of the function": (
-        "call_exported core_map cudnn_fusion ffi_call pallas_call ragged_dot_general scaled_dot scaled_matmul "
+        "call_exported core_map cudnn_fusion ffi_call pallas_call scaled_dot scaled_matmul "
         "scaled_matmul_wrapper dot_product_attention_bwd dot_product_attention_bwd_wrapper dot_product_attention_fwd "
         "dot_product_attention_fwd_wrapper dot_product_attention_fp8_bwd dot_product_attention_fp8_bwd_wrapper "
         "dot_product_attention_fp8_fwd dot_product_attention_fp8_fwd_wrapper"

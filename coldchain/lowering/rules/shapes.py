@@ -149,7 +149,7 @@ ANY_TYPE: dict[str, Rule] = {
     "dim_as_value": lambda site, *, dim: as_value(*site.sizes([dim])),
     "dimension_size": lambda site, x, *, dimension: as_value(*site.sizes([site.operands[0].shape[dimension]])),
     "iota": _iota,
-    "resize_bilinear": _resize_bilinear,
+    "coldchain_resize_bilinear": _resize_bilinear,
     "split": in_jax(_split),
     "stack": in_jax(_stack),
     "tile": in_jax(_tile),

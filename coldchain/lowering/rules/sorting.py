@@ -14,7 +14,7 @@ from coldchain.lowering import compat
 from coldchain.lowering.dimensions import as_value
 from coldchain.lowering.interpreter import Rule, Site
 from coldchain.lowering.rules.arithmetic import has_minus
-from coldchain.lowering.rules.base import Array, arange, in_jax, int32, take
+from coldchain.lowering.rules.base import Array, arange, column, in_jax, int32, take
 from coldchain.lowering.rules.integers import ordered
 
 largest_p = core.Primitive("coldchain_largest")
@@ -42,7 +42,7 @@ def ranking(x: Array, k: compat.Dimension, descending: bool) -> Array:
 
 def _picked(rows: Array, positions: Array) -> Array:
     if rows.shape[0] != 1:
-        positions += (arange(rows.shape[0]) * int32(rows.shape[1]))[:, None]
+        positions += column(arange(rows.shape[0]) * int32(rows.shape[1]))
     return take(rows.ravel(), positions)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from coldchain.lowering import dtypes
 from coldchain.lowering.dtypes import Kind, Lowered, Refusal
 from coldchain.lowering.interpreter import Rule, Site
-from coldchain.lowering.program import Slot, Step
+from coldchain.lowering.program import CALLS, Slot, Step
 from coldchain.lowering.rules import (
     arithmetic,
     base,
@@ -28,7 +28,7 @@ from coldchain.lowering.rules import (
     special,
     windows,
 )
-from coldchain.lowering.rules.refused import REFUSED
+from coldchain.lowering.rules.refused import DROPPED, REFUSED
 
 
 def _part_by_part(rule: Rule) -> Rule:
@@ -90,3 +90,12 @@ def rule_for(step: Step) -> Rule:
     if step.name not in RULES[kind]:
         raise Refusal(f"it does not convert for {kind.value}")
     return RULES[kind][step.name]
+
+
+def supported() -> dict[str, list[str]]:
+    """Every primitive that converts, under the kinds of values that it converts for."""
+    groups = {"inlined": sorted([*CALLS, "call_hi_primitive"]), "dropped": sorted(DROPPED)}
+    for name in sorted({name for rules in RULES.values() for name in rules if not name.startswith("coldchain")}):
+        kinds = [kind.value for kind, rules in RULES.items() if name in rules]
+        groups.setdefault("any type" if len(kinds) == len(Kind) else ", ".join(kinds), []).append(name)
+    return groups

@@ -15,6 +15,7 @@ from coldchain.lowering.rules.base import (
     Array,
     Shape,
     arange,
+    column,
     elementwise_function,
     highest,
     in_jax,
@@ -49,9 +50,7 @@ class Sliding:
         steps = [(axis, math.prod(space[index + 1 :])) for index, axis in enumerate(self.axes)]
         counts = [axis.unpadded().positions(size) for axis, size in zip(self.axes, space, strict=True)]
         corners = grid(counts, [axis.stride * step for axis, step in steps])
-        return corners[:, None] + grid(
-            [axis.taps for axis in self.axes], [axis.dilation * step for axis, step in steps]
-        )
+        return column(corners) + grid([axis.taps for axis in self.axes], [axis.dilation * step for axis, step in steps])
 
     def patches(self, x: Array, value: Any) -> Array:
         """[batch, windows, taps, channels]"""
@@ -85,7 +84,7 @@ def _pool_in_any_rank(op: str, image: Array, axes: Sequence[Axis], neutral: Any)
         image = padded(image, axes, neutral)
         return lax.slice(image, [0] * image.ndim, image.shape, (1, *(axis.stride for axis in axes), 1))
     if len(axes) == 1:
-        return _pool_in_any_rank(op, image[:, None], [Axis(), *axes], neutral).reshape(shape)
+        return _pool_in_any_rank(op, lax.expand_dims(image, [1]), [Axis(), *axes], neutral).reshape(shape)
     if len(axes) > 2:  # first along the first axis, then along the rest
         rows = _pool_in_any_rank(op, image.reshape(*image.shape[:2], math.prod(image.shape[2:])), axes[:1], neutral)
         return _pool_in_any_rank(op, rows.reshape(shape[0] * shape[1], *image.shape[2:]), axes[1:], neutral).reshape(
@@ -113,7 +112,7 @@ def _chosen(windows: Sliding, x: Array, select_prim: Any) -> tuple[Array, Any]:
     neutral = lowest(x.dtype) if largest else highest(x.dtype)
     patches = windows.patches(x, neutral)
     best = (lax.argmax if largest else lax.argmin)(patches, 2, np.int32)
-    return best[:, :, None] == arange(patches.shape[2])[:, None], neutral
+    return lax.expand_dims(best, [2]) == column(arange(patches.shape[2])), neutral
 
 
 def _select_and_gather_add(tangent: Array, x: Array, *, select_prim: Any, **params: Any) -> Array:
