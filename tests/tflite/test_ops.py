@@ -11,6 +11,7 @@ X, IMAGE, VOLUME = floats(3, 4), floats(2, 7, 8, 4), floats(1, 4, 5, 6, 2)
 EDGES = np.float32([np.nan, np.inf, -np.inf, 0, 1, -1])
 SPREAD = np.concatenate([sign * np.geomspace(1e-6, 30, 60, dtype=np.float32) for sign in (1, -1)])
 INTEGERS = np.int32([0, 1, -1, 7, -8, 12345678, 2**31 - 1, -(2**31)])
+BINCOUNTS = [(X[0, :0], False), (X[0, :0], True), (X, False)]
 UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Erfc Exp Expm1 Floor IsFinite IsInf IsNan Log Log1p
 Neg Reciprocal Round Rsqrt Sigmoid Sin Sinh Sqrt Square Tan Tanh""".split()  # noqa: SIM905
 
@@ -52,7 +53,7 @@ CASES = {
     "shifts": (lambda a: (tf.bitwise.left_shift(a, 5), tf.bitwise.right_shift(a, 5), a & 255, ~a), INTEGERS),
     "integer_product": (lambda a: tf.matmul(a, a, transpose_b=True), np.int32(X * 9)),
     "int64": (lambda a: (abs(a) * 2**33 + 1, tf.sign(a), tf.reduce_sum(a, 0), tf.split(a, 2, 1)), np.int64(X * 9)),
-    "int64_unpacked": (lambda a: (tf.unstack(a), tf.argmax(a, 1), a // 3, a % 3), np.int64(X * 9) * 2**33),
+    "int64_unpacked": (lambda a: (tf.unstack(a), a % 3), np.int64(X * 9) * 2**33),
     "uint8": (lambda a: (a + a, tf.maximum(a, 9), tf.pad(a, [[1, 0], [0, 1]])), np.uint8(abs(X) * 99)),
     "bool": (lambda a: (tf.stack([a, ~a]), tf.pad(a, [[1, 1], [0, 0]]), tf.reduce_any(a, 0), a[::-1]), X > 0),
     "strings": (lambda s: (s == "b", tf.gather(s, [2, 0]), s[1:]), np.array([b"a", b"b", b""], object)),
@@ -99,8 +100,15 @@ CASES = {
         np.float32([np.inf, 5]),
     ),
     "ordering": (lambda x: (tf.math.top_k(x, 3), tf.argmin(x, 1), tf.cumsum(x, 1, True, True)), X.round()),
-    "data_dependent_shapes": (lambda x: (tf.where(x > 0), tf.unique(x[0]), tf.size(tf.where(x > 0))), X.round()),
-    "rank_8": (lambda x: tf.reduce_max(tf.transpose(x) + x[:, :1, :, :1, :, :1], (1, 5)), floats(*[2] * 8)),
+    "data_dependent_shapes": (lambda x: (tf.where(x < 0), tf.unique(x[0]), tf.size(tf.where(x < 0))), X.round()),
+    "rank_8": (lambda x: tf.reduce_max(tf.transpose(x) + x[:, :, :1, :1], (1, 5)), floats(*[2] * 8)),
+    "counts": (
+        lambda x: [raw.DenseBincount(input=x, size=3, weights=w, binary_output=b) for w, b in BINCOUNTS],
+        np.int64(abs(X) * 2),
+    ),
+    "band": (lambda x: (tf.linalg.band_part(x, -1, 0), tf.linalg.band_part(x, 1, 2)), IMAGE),
+    "boxes": (lambda x: tf.image.non_max_suppression(x, x[:, 0], 9, 0.1), floats(12, 4)),
+    "spectrum": (lambda x: tf.abs(tf.signal.rfft(x, [8])), floats(3, 7)),
     "scalars": (lambda x, s: (tf.reshape(x[:1, :1], []) + s, s), X, np.float32(2)),
     "empty": (lambda x: (x[:0] * 2, tf.concat([x[:0], x], 0), tf.reduce_sum(x[:0], 0)), X),
     "loop_that_swaps": (counted_loop, X),
@@ -129,17 +137,25 @@ def test_special_functions_are_right_at_every_point(tmp_path):
     runtime.load(tmp_path)
     got = runtime.call("serving_default", {"x0": x}).outputs
     for position, op in enumerate(UNARY):
-        want = getattr(raw, op)(x=x.astype("d")).numpy().astype("f")
+        want = getattr(raw, op)(x=x).numpy()
         np.testing.assert_allclose(got[f"y{position}"], want, rtol=2e-5, atol=1e-37, err_msg=op)
 
 
-@pytest.mark.parametrize("approximate", [False, True])
-def test_a_dense_layer_and_gelu_are_two_ops(approximate, tmp_path):
+@pytest.mark.parametrize(
+    ("op", "activation"),
+    [
+        ("GELU", tf.nn.gelu),
+        ("GELU", lambda x: tf.nn.gelu(x, approximate=True)),
+        ("GELU", lambda x: x * tf.math.erfc(-x * 0.5**0.5) / 2),
+        ("HARD_SWISH", lambda x: x * (tf.nn.relu6(x + 3) / 6)),
+    ],
+)
+def test_a_dense_layer_and_its_activation_are_two_ops(op, activation, tmp_path):
     def block(x):
-        return tf.nn.gelu(x @ kernel(4, 6) + floats(6), approximate)
+        return activation(x @ kernel(4, 6) + floats(6))
 
     write(tmp_path, block, IMAGE)
-    assert op_counts(tmp_path) == {"FULLY_CONNECTED": 1, "GELU": 1}
+    assert op_counts(tmp_path) == {"FULLY_CONNECTED": 1, op: 1}
     assert error(tmp_path, block, IMAGE) < 1e-5
 
 

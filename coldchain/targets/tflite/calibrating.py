@@ -1,4 +1,4 @@
-"""The ranges of activations on the examples, and which activations may hold a sentinel whatever those show."""
+"""The ranges of activations on the examples."""
 
 import math
 from collections import defaultdict
@@ -12,23 +12,16 @@ import numpy as np
 from coldchain import progress
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Graph, Model, Value
-from coldchain.quantization import rounding
 from coldchain.results import Example
-from coldchain.store.arrays import read_arrays
+from coldchain.store.arrays import Array, read_arrays
 from coldchain.store.home import scratch
 from coldchain.targets.tflite import MAIN_FILE, flatbuffer
 from coldchain.targets.tflite.builtins import LAYERS, MOVING, RESCALING
 from coldchain.targets.tflite.runtime import LiteRT
 from coldchain.targets.tflite.tensors import Grid
 
-HEADROOM = 1.1
-# These ops hand a mask's huge numbers on. Any other ends them, as softmax and comparisons do, or is spoiled anyway.
-CARRYING = {
-    *MOVING,
-    *("ADD", "SUB", "MUL", "NEG", "SELECT_V2", "PADV2", "CONCATENATION", "PACK", "FILL", "BROADCAST_TO", "TILE"),
-    *("GATHER", "GATHER_ND", "MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "LOG_SOFTMAX", "SUM", "MEAN"),
-    *("CAST", "SPLIT", "SPLIT_V", "UNPACK", "REVERSE_V2", "DYNAMIC_UPDATE_SLICE", "WHILE", "IF"),
-}
+HEADROOM = 1.5  # divided by the number of examples
+MAX_HEADROOM = 0.5
 
 
 @dataclass(frozen=True)
@@ -59,7 +52,7 @@ def calibrate(model: Model, examples: tuple[Example, ...]) -> dict[Value, Range]
     watched = {name: _candidates(graph) for name, graph in model.entries.items()}
     probes = {name: _probe(model.entries[name], values) for name, values in watched.items() if values}
     seen: dict[Value, list[list[float]]] = defaultdict(list)
-    if examples := tuple(example for example in examples if example.entry in probes):
+    if examples := tuple(example for example in dict.fromkeys(examples) if example.entry in probes):
         with scratch() as folder, closing(LiteRT()) as runtime:
             flatbuffer.save(Model(probes, model.initializer), folder / MAIN_FILE)
             runtime.load(folder)
@@ -69,24 +62,6 @@ def calibrate(model: Model, examples: tuple[Example, ...]) -> dict[Value, Range]
                 for position, value in enumerate(watched[example.entry]):
                     seen[value].append([outputs[f"{position}.{kind}"].item() for kind in range(3)])
     return {value: _range(rows) for value, rows in seen.items()}
-
-
-def carrying_sentinels(graph: Graph) -> set[Value]:
-    """Found from the graph, since examples without padding never show a padding mask's -1e9."""
-    running, _ = constants.split(graph)
-    found: set[Value] = set()
-    for node in running:
-        pool_of_padding = node.op == "MAX_POOL_2D" and node.inputs[0].op == "PADV2"
-        if node.op in CARRYING and not pool_of_padding and any(x in found or _is_sentinel(x) for x in node.inputs):
-            found.update(value for value in node.outputs if value.dtype == "float32")
-    return found
-
-
-def _is_sentinel(value: Value) -> bool:
-    """Large tables that are looked up are left to calibration: reading one here would double the work on it."""
-    return (
-        value.dtype == "float32" and constants.is_constant(value) and rounding.has_sentinels(constants.evaluate(value))
-    )
 
 
 def _candidates(graph: Graph) -> list[Value]:
@@ -126,5 +101,9 @@ def _range(rows: Sequence[Sequence[float]]) -> Range:
     return Range(-_bound(-lows), _bound(highs), math.sqrt(min(powers[powers > 0], default=0.0)))
 
 
-def _bound(extremes: np.ndarray) -> float:
-    return float(extremes.max(initial=0)) * HEADROOM
+def _bound(extremes: Array) -> float:
+    """The fewer the examples, the further unseen ones may go. An extreme that different examples share is a limit."""
+    top = float(extremes.max(initial=0))
+    if np.count_nonzero(extremes == top) > 1:
+        return top
+    return top * (1 + min(HEADROOM / len(extremes), MAX_HEADROOM))

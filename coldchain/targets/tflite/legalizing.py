@@ -10,6 +10,7 @@ from coldchain.targets.tflite.builtins import BUILTINS, STORABLE
 from coldchain.targets.tflite.rewrites import (
     activations,
     arithmetic,
+    compounds,
     control,
     fusing,
     indexing,
@@ -22,7 +23,7 @@ from coldchain.targets.tflite.rewrites import (
 MAX_RANK = 6  # XNNPACK takes no more, and some kernels abort the process above their limit
 RANKS = dict.fromkeys(ranks.LOWERERS, 5) | {"Transpose": 6}  # older runtimes stop sooner than this one
 LOWER_RANKS = {"BATCH_MATMUL": 5, "PAD": 5, "PADV2": 5}
-ANY_RANK = ("RESHAPE", "SHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST", "GATHER", "WHILE", "IF", "GELU")
+ANY_RANK = ("RESHAPE", "SHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST", "GATHER", "WHILE", "IF", "GELU", "STRIDED_SLICE")
 PLACES_SHOWN = 3
 
 
@@ -38,6 +39,7 @@ def legalize(model: Model) -> None:
         cleanup.drop_cast,
         *ranks.limit_ranks(RANKS),
         *arithmetic.REWRITES,
+        *compounds.REWRITES,
         *windows.REWRITES,
         *indexing.REWRITES,
         *translating.REWRITES,

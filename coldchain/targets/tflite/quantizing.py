@@ -19,13 +19,15 @@ from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.quantization.rounding import SENTINEL
 from coldchain.results import Layer
 from coldchain.targets.base import Plan
-from coldchain.targets.tflite import tensors, weights
+from coldchain.targets.tflite import hazards, tensors, weights
 from coldchain.targets.tflite.builtins import LAYERS, MOVING, RESCALING
-from coldchain.targets.tflite.calibrating import Range, calibrate, carrying_sentinels
+from coldchain.targets.tflite.calibrating import Range, calibrate
 from coldchain.targets.tflite.tensors import QUANTIZATION, Grid
 
 HAVE_DYNAMIC_KERNELS = ("FULLY_CONNECTED", "CONV_2D")
-MAX_NOISE = 0.3
+MAX_NOISE = 0.02  # the relative error that a calibrated range may bring to a vector
+TYPICAL_SIDE = 16  # of an image whose size is dynamic
+MIN_CHANNELS = 8  # integer convolutions work on this many inputs at a time, so an image's three are faster in float
 MAX_EDGE = 1e8
 MAX_RESCALING = 100  # XNNPACK's integer kernels take a ratio of scales up to 256, and down to about 1/1000
 FIXED_GRIDS = {
@@ -71,7 +73,8 @@ class Copy:
     def __init__(self, quantizer: Quantizer, graph: Graph) -> None:
         self.quantizer = quantizer
         self.original = graph
-        self.masks = carrying_sentinels(graph) if quantizer.mode != "float16" else set()
+        self.masks = hazards.masks(graph) if quantizer.mode != "float16" else set()
+        self.unsteady = self.masks | hazards.averages(graph)
         self.plain: dict[Value, Value] = {}
         self.integers: dict[Value, Value] = {}
         self.widened: dict[tuple[Value, str], Value] = {}
@@ -115,7 +118,7 @@ class Copy:
         if not (survey and taken and given) or not all(map(constants.is_constant, bias)):
             return None
         noise = math.hypot(*(self.quantizer.ranges[value].noise for value in (x, node.output)))
-        if self.quantizer.precision(node, 1, noise) != "int8":
+        if (_is_narrow(node) and x not in self.integers) or self.quantizer.precision(node, 1, noise) != "int8":
             return None
         offsets = constants.evaluate(bias[0]) if bias else np.zeros(survey.peaks.size, np.float32)
         # A channel with tiny weights gets a coarser scale, so that its bias fits in int32 and its results are not lost.
@@ -154,7 +157,12 @@ class Copy:
             return None
         x, weight, *bias = node.inputs
         survey = self.quantizer.survey(node, 1)
-        if not survey or self.quantizer.precision(node, 1) != "int8" or x.shape[-1] != weight.shape[-1]:
+        if (
+            not survey
+            or self.quantizer.precision(node, 1) != "int8"
+            or x.shape[-1] != weight.shape[-1]
+            or _is_narrow(node)
+        ):
             return None
         operands = [self._plain(x), weights.as_int8(weight, survey.peaks / 127), *map(self._plain, bias)]
         options = node.attrs | ({"asymmetricQuantizeInputs": True} if node.op == "FULLY_CONNECTED" else {})
@@ -198,8 +206,9 @@ class Copy:
     def _calibrated(self, value: Value) -> Grid | None:
         """A value's grid, if 256 levels can hold it."""
         seen = self.quantizer.ranges.get(value)
-        holds = seen and value not in self.masks and 1 / MAX_EDGE < seen.reach < SENTINEL and seen.noise < MAX_NOISE
-        return seen.grid if seen and holds else None
+        if seen is None or value in self.unsteady or not 1 / MAX_EDGE < seen.reach < SENTINEL:
+            return None
+        return seen.grid if seen.noise < _tolerated_noise(value) else None
 
     def _edge(self, name: str, value: Value) -> Grid:
         seen = self.quantizer.ranges.get(value)
@@ -212,6 +221,16 @@ class Copy:
 
     def _integer_output(self, name: str, value: Value) -> Value:
         return self.integers.get(value) or self._integer(value, self._edge(name, value))
+
+
+def _tolerated_noise(value: Value) -> float:
+    """Errors at an image's positions partly average out later, so larger images may be rounded more coarsely."""
+    sides = value.shape[1:3] if len(value.inferred_shape or ()) == 4 else ()
+    return MAX_NOISE * math.sqrt(math.sqrt(math.prod(side or TYPICAL_SIDE for side in sides)))
+
+
+def _is_narrow(layer: Node) -> bool:
+    return layer.op == "CONV_2D" and (layer.inputs[1].shape[-1] or 0) < MIN_CHANNELS
 
 
 def _like(value: Value, op: str, operands: Sequence[Value], attrs: dict[str, object] | None = None) -> Value:

@@ -40,3 +40,7 @@ def shape_of(x: Value) -> Value:
 
 def as_value(size: ops.Size) -> Value:
     return size if isinstance(size, Value) else ops.const(size, "int32")
+
+
+def iota(count: ops.Size) -> Value:
+    return ops.emit("Range", [as_value(0), as_value(count), as_value(1)], "int32", ops.shape_from([count]))

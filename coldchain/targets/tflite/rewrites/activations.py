@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from coldchain.targets.tflite.rewrites import at_run_time, builtin, instead
 
 erf = np.vectorize(math.erf)
 
-# Expressions in these ops are analytic, so a small one that agrees with GELU on a dense range is GELU.
-ANALYTIC: dict[str, Callable[..., Any]] = {
+# A small expression in these ops that agrees with an activation over a dense range, and far beyond it, is that one.
+SAMPLED: dict[str, Callable[..., Any]] = {
     "AddV2": np.add,
     "Erf": erf,
     "Erfc": np.vectorize(math.erfc),
@@ -23,26 +24,32 @@ ANALYTIC: dict[str, Callable[..., Any]] = {
     "Neg": np.negative,
     "Pow": np.power,
     "RealDiv": np.divide,
+    "Relu6": lambda x: np.clip(x, 0, 6),
     "Square": np.square,
     "Sub": np.subtract,
     "Tanh": np.tanh,
 }
 MAX_DEPTH = 10
-POINTS = np.concatenate([np.linspace(-6, 6, 40), [-1e4, -50, 50, 1e4]])
-GELUS = {
-    False: POINTS / 2 * (1 + erf(POINTS / math.sqrt(2))),
-    True: POINTS / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (POINTS + 0.044715 * POINTS**3))),
-}
+POINTS = np.concatenate([np.linspace(-8, 8, 100), [-1e4, -50, 50, 1e4]])
+ACTIVATIONS: list[tuple[str, dict[str, bool], Array]] = [
+    ("GELU", {"approximate": False}, POINTS / 2 * (1 + erf(POINTS / math.sqrt(2)))),
+    (
+        "GELU",
+        {"approximate": True},
+        POINTS / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (POINTS + 0.044715 * POINTS**3))),
+    ),
+    ("HARD_SWISH", {}, POINTS * np.clip(POINTS + 3, 0, 6) / 6),
+]
 
 
 @at_run_time("Mul", "RealDiv")
-def gelu(node: Node) -> Value | None:
-    """x (1 + erf(x / √2)) / 2, or its tanh form, however the terms are grouped."""
+def gated_activation(node: Node) -> Value | None:
+    """x times a gate, such as (1 + erf(x / √2)) / 2, however the terms are grouped."""
     for x in _factors(node.output, depth=3) if node.output.dtype == "float32" else ():
         found = _sampled(node.output, {x: POINTS}, MAX_DEPTH)
-        for approximate, wanted in GELUS.items():
-            if found is not None and np.allclose(found, wanted, rtol=1e-6, atol=1e-6) and x.shape == node.output.shape:
-                return builtin("GELU", x, approximate=approximate)
+        for op, options, wanted in ACTIVATIONS if found is not None and x.shape == node.output.shape else ():
+            if np.allclose(found, wanted, rtol=1e-6, atol=1e-6):
+                return builtin(op, x, **options)
     return None
 
 
@@ -62,12 +69,17 @@ def mask_by_bounds(node: Node) -> Replacement:
         return None
     (x,) = (branch for branch in branches if branch not in fills)
 
-    def bound(limit: float) -> Value:
-        operands = [ops.const(limit, "float32") if branch is x else branch for branch in branches]
-        return ops.emit("SELECT_V2", [mask, *operands], "float32", ops.broadcast_shape(mask.shape, fills[0].shape))
+    upper, lower = _bounds(mask, x is branches[0], constants.scalar(fills[0]))
+    bounded = builtin("MAXIMUM", builtin("MINIMUM", x, upper), lower)
+    return instead(node, "SOFTMAX", [bounded], beta=1.0) if bounded.shape == masked.shape else None
 
-    bounded = builtin("MAXIMUM", builtin("MINIMUM", x, bound(math.inf)), bound(-math.inf))
-    return instead(node, "SOFTMAX", [bounded], beta=1.0)
+
+@lru_cache(maxsize=8)  # the layers of a transformer share their mask
+def _bounds(mask: Value, kept_where_true: bool, fill: float) -> list[Value]:
+    pairs = [(limit, fill) if kept_where_true else (fill, limit) for limit in (math.inf, -math.inf)]
+    return [
+        ops.emit("SELECT_V2", [mask, *(ops.const(n, "float32") for n in pair)], "float32", mask.shape) for pair in pairs
+    ]
 
 
 def _factors(value: Value, depth: int) -> Iterator[Value]:
@@ -78,11 +90,11 @@ def _factors(value: Value, depth: int) -> Iterator[Value]:
 
 
 def _sampled(value: Value, known: dict[Value, Array], depth: int) -> Array | None:
-    """The value at each point, if it is an analytic function of the known values alone."""
+    """The value at each point, if it depends on the known values alone."""
     if value not in known:
         if (number := constants.scalar(value)) is not None:
             return np.asarray(number)
-        if not depth or value.op not in ANALYTIC:
+        if not depth or value.op not in SAMPLED:
             return None
         operands = []
         for operand in value.node.inputs:
@@ -90,8 +102,8 @@ def _sampled(value: Value, known: dict[Value, Array], depth: int) -> Array | Non
             if operands[-1] is None:
                 return None
         with np.errstate(all="ignore"):
-            known[value] = ANALYTIC[value.op](*operands)
+            known[value] = SAMPLED[value.op](*operands)
     return known[value]
 
 
-REWRITES = [gelu, mask_by_bounds]
+REWRITES = [gated_activation, mask_by_bounds]

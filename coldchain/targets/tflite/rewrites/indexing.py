@@ -7,7 +7,7 @@ import numpy as np
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import Replacement
-from coldchain.targets.tflite.rewrites import as_value, at_run_time, instead, shape_of
+from coldchain.targets.tflite.rewrites import as_value, at_run_time, instead, iota, shape_of
 
 
 def update_row(x: Value, index: Value, row: Value) -> Value:
@@ -46,8 +46,8 @@ def scatter_by_segments(node: Node) -> Value | None:
 
     if node.op == "TensorScatterUpdate":
         # The rows to choose from are the old ones, then the updates: the highest number wins.
-        last = by_segment("UnsortedSegmentMax", ops.add(_iota(ops.sizes(ids)[0]), count))
-        rows = ops.gather(ops.concat([old, new], 0), ops.elementwise("Maximum", last, _iota(count)))
+        last = by_segment("UnsortedSegmentMax", ops.add(iota(ops.sizes(ids)[0]), count))
+        rows = ops.gather(ops.concat([old, new], 0), ops.elementwise("Maximum", last, iota(count)))
     else:
         kind = node.op.removeprefix("TensorScatter")
         best = by_segment(f"UnsortedSegment{kind}", new)
@@ -63,6 +63,19 @@ def reverse_one_axis_at_a_time(node: Node) -> Value | None:
     if axes is None or (len(axes) == 1 and node.inputs[1].dtype == "int32"):
         return None
     return reduce(lambda y, axis: instead(node, "ReverseV2", [y, ops.vector([axis])])[0], axes, x)
+
+
+@at_run_time("Split", "Unpack")
+def split_any_type(node: Node) -> Replacement:
+    """These two kernels take few types."""
+    x, count = node.inputs[-1], len(node.outputs)
+    if x.dtype in ("float32", "int32"):
+        return None
+    if node.op == "Unpack":
+        return [ops.gather(x, as_value(index), node.attrs.get("axis", 0) % x.rank) for index in range(count)]
+    axes = constants.integers(node.inputs[0])
+    length = node.output.shape[axes[0]] if axes else None
+    return None if length is None else instead(node, "SplitV", [x, ops.vector([length] * count), node.inputs[0]])
 
 
 @at_run_time("Select")
@@ -111,14 +124,11 @@ def narrow_indices(node: Node) -> Replacement:
     return None if inputs == node.inputs else instead(node, node.op, inputs, **node.attrs)
 
 
-def _iota(count: ops.Size) -> Value:
-    return ops.emit("Range", [as_value(0), as_value(count), as_value(1)], "int32", ops.shape_from([count]))
-
-
 REWRITES = [
     scatter_sum,
     scatter_by_segments,
     reverse_one_axis_at_a_time,
+    split_any_type,
     select_rows,
     from_shape,
     known_sizes,
