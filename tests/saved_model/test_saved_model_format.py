@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import support
 
-from coldchain.errors import GateError
+from coldchain.errors import GateError, UnsupportedError
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Model, Node
+from coldchain.results import Signature, TensorSpec, Traced
 
 FORMAT = support.format_of("tensorflow")
 RNG = np.random.default_rng(0)
@@ -86,6 +87,32 @@ def test_a_loop_is_handed_its_weights(storage, mode, budget):
     for _ in range(3):
         want = np.tanh(want @ SQUARE)
     assert error(support.run_model(three_steps(), {"x": x}, "tensorflow", mode)["output"], want) < budget
+
+
+def test_a_session_loads_it_as_a_server_does(tmp_path, storage):
+    import tensorflow as tf
+
+    support.write_model(Model({"serving_default": embed_and_project()}), "tensorflow", tmp_path)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        meta_graph = tf.compat.v1.saved_model.load(session, ["serve"], str(tmp_path))
+        signature = meta_graph.signature_def["serving_default"]
+        got = session.run(signature.outputs["output"].name, {signature.inputs["ids"].name: IDS})
+    assert error(got, TABLE[IDS].reshape(-1, 64) @ KERNEL) < 1e-6
+    assert not meta_graph.HasField("object_graph_def")
+
+
+def test_ranks_above_the_kernels_limits():
+    a, b = (RNG.normal(size=shape).astype("float32") for shape in ((2, 1) * 4, (1, 2) * 4))
+    x = ops.placeholder("float32", a.shape)
+    got = support.run_model(model_of({"x": x}, {"y": ops.mul(x, b)}), {"x": a}, "tensorflow")
+    np.testing.assert_array_equal(got["y"], a * b)
+
+
+def test_a_keyword_as_an_input_name_is_refused_early():
+    inputs = {"class": TensorSpec(dtype="int32", shape=())}
+    traced = Traced(digest="", signatures={"f": Signature(inputs=inputs, outputs={})}, examples=[], weight_bytes=0)
+    with pytest.raises(UnsupportedError, match="'class'"):
+        FORMAT.check(None, traced)
 
 
 def test_an_embedding_is_gathered_before_it_is_widened(tmp_path):

@@ -97,7 +97,7 @@ def test_mixed_precision_widens_the_budget(keras, source, tmp_path):
 def test_a_stateful_layer_is_refused_by_name(keras, source, tmp_path):
     layers = [keras.Input((3, 2), batch_size=1), keras.layers.LSTM(4, stateful=True, name="memory")]
     keras.Sequential(layers).save(tmp_path / "model.keras")
-    with pytest.raises(UnsupportedError, match=r"(?s)stateful.*AssignVariableOp of `[^`]*memory"):
+    with pytest.raises(UnsupportedError, match=r"AssignVariableOp of `[^`]*memory.* is stateful"):
         source(source=KERAS)
 
 

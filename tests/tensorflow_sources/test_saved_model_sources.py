@@ -203,6 +203,20 @@ def test_all_that_has_state_is_refused_by_name_at_once(tf, save, source):
         assert words in str(refusal.value)
 
 
+def test_custom_ops_are_listed_together(tf, save, source, tmp_path):
+    save(lambda x: tf.math.lgamma(tf.math.digamma(x)))
+    file = tmp_path / "saved/saved_model.pb"
+    file.write_bytes(file.read_bytes().replace(b"Lgamma", b"Custom").replace(b"Digamma", b"Foreign"))
+    with pytest.raises(UnsupportedError, match="Custom, Foreign"):
+        source(source=SAVED)
+
+
+def test_the_reference_is_the_model_as_written(tf, save, source):
+    save(lambda x: tf.argmin(tf.nn.relu(x), 1, tf.int32))
+    ties = np.array([[5, -1, -2, -3]], "float32")
+    assert source({"x": ties}, source=SAVED).check("tensorflow", "litert").run(x=ties)["output_0"] == 1
+
+
 def test_state_in_another_signature_does_no_harm(tf, save, source):
     kernel = tf.Variable(KERNEL)
     save({"serving_default": lambda x: x @ kernel, "train": lambda x: kernel.assign(kernel * x[0, 0])}, kernel=kernel)

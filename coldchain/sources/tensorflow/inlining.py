@@ -26,7 +26,7 @@ VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 LEAVES = (SAVED, "HashTableV2", *constants.LEAVES)
 PASSED_ON = (
     *("Identity", "IdentityN", "RefIdentity", "Snapshot", "StopGradient", "PreventGradient"),
-    *("ReadVariableOp", "PlaceholderWithDefault", "CheckNumerics", "CheckNumericsV2", "Print"),
+    *("ReadVariableOp", "PlaceholderWithDefault", "CheckNumerics", "CheckNumericsV2", "Print", "XlaSharding"),
 )
 RENAMED = {
     "ResourceGatherNd": "GatherNd",
@@ -46,42 +46,42 @@ class Inliner:
 
     def run(self, feeds: Mapping[str, Value], fetches: Sequence[str]) -> list[Value]:
         """As `Session.run`. A fetch that starts with ^ names an op to run, and has no result."""
-        fed = {tensor if ":" in tensor else f"{tensor}:0": value for tensor, value in feeds.items()}
-        return self._walk(self._top, fed, fetches)
+        return self._walk(self._top, feeds, fetches)
 
-    def _walk(self, node_defs: Mapping[str, Any], fed: Mapping[str, Value], fetches: Sequence[str]) -> list[Value]:
-        done: dict[str, Results | None] = {}  # None: the node is in a branch that is not taken
+    def _walk(self, node_defs: Mapping[str, Any], feeds: Mapping[str, Value], fetches: Sequence[str]) -> list[Value]:
+        fed = {_in_full(tensor): value for tensor, value in feeds.items()}
+        values: dict[str, Value | None] = {}
+        not_taken: set[str] = set()
 
         def value(tensor: str) -> Value | None:
-            name, *where = tensor.split(":")
-            given = fed.get(tensor) or fed.get(f"{tensor}:0")
-            if given or (results := done.get(name)) is None:
-                return given
-            if len(where) == 2:  # within a function: node:argument:index
-                node_def = node_defs[name]
-                if node_def.op in self._library:
-                    return results[
-                        [out.name for out in self._library[node_def.op].signature.output_arg].index(where[0])
-                    ]
-                return results[attributes.result_names(node_def).index(tensor)]
-            return results[int(where[0]) if where else 0]
+            return fed.get(_in_full(tensor)) or values.get(_in_full(tensor))
 
         for node_def in _in_order(node_defs, fed, fetches):
             operands = [value(tensor) for tensor in node_def.input if not tensor.startswith("^")]
             live = [operand for operand in operands if operand]
-            skipped = any(done.get(tensor[1:], ()) is None for tensor in node_def.input if tensor.startswith("^"))
-            if node_def.op.endswith("Merge") and len(live) == 1 and live[0].op not in ("Enter", "RefEnter"):
-                done[node_def.name] = [live[0], ops.const(operands.index(live[0]), "int32")]
-            elif node_def.op.endswith("Merge"):
-                done[node_def.name] = self._results(node_def, live) if live else None
+            is_merge = node_def.op in ("Merge", "RefMerge")
+            if not live if is_merge else live != operands or not_taken.intersection(node_def.input):
+                not_taken.add(f"^{node_def.name}")
+                continue
+            results: Results
+            if is_merge and len(live) == 1 and not live[0].op.endswith("Enter"):
+                results = [live[0], ops.const(operands.index(live[0]), "int32")]
             else:
-                done[node_def.name] = None if skipped or live != operands else self._results(node_def, live)
+                results = self._results(node_def, live)
+            values.update(zip(self._result_names(node_def, node_defs, len(results)), results, strict=True))
         return [_taken(value(tensor), tensor) for tensor in fetches if not tensor.startswith("^")]
+
+    def _result_names(self, node_def: Any, node_defs: Mapping[str, Any], count: int) -> list[str]:
+        if node_defs is self._top:
+            return [f"{node_def.name}:{index}" for index in range(count)]
+        if node_def.op in self._library:
+            return [f"{node_def.name}:{out.name}:0" for out in self._library[node_def.op].signature.output_arg]
+        return attributes.result_names(node_def)
 
     def _results(self, node_def: Any, operands: list[Value]) -> Results:
         op, attr = RENAMED.get(node_def.op, node_def.op), node_def.attr
         if op in PASSED_ON:
-            return operands
+            return operands if op == "IdentityN" else operands[:1]
         if op in CALLS or op in self._library:
             return self._call(attr["f"].func.name if op in CALLS else op, operands)
         if op in attributes.CONTROL_FLOW:
@@ -100,8 +100,19 @@ class Inliner:
             ]
         if op == "Switch" and (taken := constants.scalar(operands[1])) is not None:
             return [None, operands[0]] if taken else [operands[0], None]
+        if op_def_registry.get(op) is None:
+            raise self._custom_ops()
         self.reached.append(_plain_node(op, node_def, operands))
         return self.reached[-1].outputs
+
+    def _custom_ops(self) -> UnsupportedError:
+        bodies = (self._top.values(), *(function.node_def for function in self._library.values()))
+        used = {node_def.op for body in bodies for node_def in body} - self._library.keys()
+        custom = ", ".join(sorted(op for op in used if op_def_registry.get(op) is None))
+        return UnsupportedError(
+            f"The model needs ops that are not core TensorFlow ops: {custom}. "
+            "Export it without the library that they come from, such as TensorFlow Text."
+        )
 
     def _call(self, name: str, arguments: Sequence[Value]) -> list[Value]:
         function = self._library[name]
@@ -176,8 +187,7 @@ def _in_order(node_defs: Mapping[str, Any], fed: Mapping[str, Value], fetches: S
     """Each node after its inputs, but for the way back in a TensorFlow 1 loop."""
 
     def producers(tensors: Iterable[str]) -> list[tuple[str, bool]]:
-        unfed = (tensor.lstrip("^") for tensor in tensors)
-        names = (tensor.partition(":")[0] for tensor in unfed if tensor not in fed and f"{tensor}:0" not in fed)
+        names = (tensor.lstrip("^").partition(":")[0] for tensor in tensors if _in_full(tensor.lstrip("^")) not in fed)
         return [(name, False) for name in names][::-1]
 
     seen: set[str] = set()
@@ -189,6 +199,10 @@ def _in_order(node_defs: Mapping[str, Any], fed: Mapping[str, Value], fetches: S
         elif name not in seen:
             seen.add(name)
             stack += [(name, True), *producers(node_defs[name].input)]
+
+
+def _in_full(tensor: str) -> str:
+    return tensor if ":" in tensor else f"{tensor}:0"
 
 
 def _unchanged(body: Any) -> list[int]:

@@ -1,7 +1,6 @@
 """The source model's own answers."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -29,8 +28,7 @@ def reference(program: Program, bindings: dict[str, Binding], examples: Sequence
         bound = bindings[example.entry]
         inputs = {bound.inputs[name]: array for name, array in read_arrays(example.inputs).items()}
         try:
-            with _as_written():
-                answers, exact = program.call(bound.source, inputs), program.call_in_float32(bound.source, inputs)
+            answers, exact = program.call(bound.source, inputs), program.call_in_float32(bound.source, inputs)
         except (tf.errors.OpError, ValueError) as error:
             shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in inputs.items())
             raise ColdchainError(
@@ -45,13 +43,3 @@ def reference(program: Program, bindings: dict[str, Binding], examples: Sequence
             own_error = max([own_error, *(relative_error(kept[name], exact[bound.outputs[name]]) for name in floats)])
         outputs.append(put_arrays(kept))
     return Reference(outputs=outputs, own_error=own_error)
-
-
-@contextmanager
-def _as_written() -> Iterator[None]:
-    """Grappler changes some answers, such as an argmin over ties, and takes longer than the calls."""
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-    try:
-        yield
-    finally:
-        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})

@@ -18,15 +18,28 @@ OLD_CONTROL_FLOW = r"Switch|Merge|(Ref)?(Enter|Exit)"
 # TensorFlow marks these as stateful, but they keep nothing from one call to the next.
 HARMLESS = r"HashTableV2|LookupTable(Find|Size|Export)V2|TensorArray.*|XlaCallModule|GuaranteeConst|Stack(P.+)?V2"
 
-# Op patterns, what such an op does, and the fix. The first three count even where no output needs their result.
+# Op patterns, what such an op does, and the fix. These count even where no output needs their result.
 SIDE_EFFECTS = (
-    (ASSIGNS, "changes a variable", "Make the state an input and an output, and export with training=False."),
-    (FILLS_TABLE, "changes a lookup table", "Fill a tf.lookup.StaticHashTable when the model is built."),
+    (
+        ASSIGNS,
+        "is stateful: it changes a variable",
+        "Make the state an input and an output, and export with training=False.",
+    ),
+    (
+        FILLS_TABLE,
+        "is stateful: it changes a lookup table",
+        "Fill a tf.lookup.StaticHashTable when the model is built.",
+    ),
     (OUTSIDE, "calls Python or uses files", "Do that outside the model, or with TensorFlow's own ops."),
 )
 IN_RESULTS = (
-    (r"(Anonymous)?Mutable.*Table.*", "is a mutable lookup table", "Use a tf.lookup.StaticHashTable."),
-    (RANDOM, "draws new random numbers", "Export with training=False, or use tf.random.stateless_* with a seed."),
+    (r"(Anonymous)?Mutable.*Table.*", "is stateful: its contents can change", "Use a tf.lookup.StaticHashTable."),
+    (
+        RANDOM,
+        "is stateful: it draws new random numbers",
+        "Export with training=False, or use tf.random.stateless_* with a seed.",
+    ),
+    (r"Xla(?!CallModule).+", "runs only within XLA", "Point `source` at the checkpoint and the model's code."),
     (OLD_CONTROL_FLOW, "is TensorFlow 1 control flow", "Export again after tf.compat.v1.enable_control_flow_v2()."),
 )
 MOST_NAMED = 5
@@ -43,14 +56,14 @@ def check(what: str, reached: Iterable[Node], needed: Iterable[Node]) -> None:
             refused.add(node)
             faults.setdefault(fault, {})[_describe(node)] = None
     if faults:
-        lines = [f"\n  {_listed(list(nodes))}: {does}. {fix}" for (does, fix), nodes in faults.items()]
-        raise UnsupportedError(
-            f"{what} is stateful or not self-contained, so freezing would make it wrong:{''.join(lines)}"
-        )
+        lines = [f"\n  {_listed(list(nodes))} {does}. {fix}" for (does, fix), nodes in faults.items()]
+        raise UnsupportedError(f"{what} cannot be frozen:{''.join(lines)}")
 
 
-def leaves_the_model(node: Node) -> bool:
-    return bool(re.fullmatch(OUTSIDE, node.op))
+def check_loading(reached: Iterable[Node]) -> None:
+    """Loading may assign, fill tables and read the checkpoint."""
+    outside = [node for node in reached if re.fullmatch(OUTSIDE, node.op) and node.op != "RestoreV2"]
+    check("What the SavedModel runs when it is loaded", outside, [])
 
 
 def _matching(node: Node, rules: Iterable[tuple[str, str, str]]) -> tuple[str, str] | None:
@@ -63,7 +76,7 @@ def _other_fault(node: Node) -> tuple[str, str] | None:
     if node.functions:
         return "calls a function in a way that cannot be inlined", "Use tf.while_loop or tf.cond in its place."
     if attributes.definition(node.op).is_stateful and not re.fullmatch(HARMLESS, node.op):
-        return "keeps state between calls", "Export a signature without it."
+        return "is stateful", "Export a signature without it."
     return None
 
 

@@ -1,6 +1,6 @@
 """A SavedModel of TensorFlow 1 or 2, read from its graph and signatures as a server reads it.
 
-Its object graph is never built for converting: that is what takes a large model's time and memory.
+Its object graph is never built: that is what takes a large model's time and memory.
 """
 
 import re
@@ -20,7 +20,7 @@ from coldchain.sources.tensorflow.inlining import SAVED, Inliner
 from coldchain.sources.tensorflow.program import Inlined, Program, Startup
 from coldchain.store.arrays import Array, Arrays
 from coldchain.targets.saved_model import reading
-from coldchain.targets.saved_model.runtime import call_by_name, own_words
+from coldchain.targets.saved_model.runtime import own_words
 
 INIT_SIGNATURE = "__saved_model_init_op"
 FILLS = ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2", "InitializeTableFromDataset")
@@ -76,7 +76,7 @@ class SavedModelProgram(Program):
 
     def startup(self, needed: list[Node]) -> Startup:
         reached, assets = self._initializing
-        refusals.check("What the SavedModel runs when it is loaded", filter(refusals.leaves_the_model, reached), [])
+        refusals.check_loading([*self._restoring, *reached])
         fills = [node for node in reached if node.op in FILLS]
         for fill in fills:  # TensorFlow 2 keeps an asset's path in a variable
             fill.inputs = [
@@ -88,16 +88,29 @@ class SavedModelProgram(Program):
         return Startup(fills, assets)
 
     def call(self, signature: str, inputs: Arrays) -> Arrays:
-        return call_by_name(self._loaded.signatures[signature], inputs)
+        found = self._signature_defs[signature]
+        feeds = {found.inputs[name].name: array for name, array in inputs.items()}
+        outputs = self._session.run({name: info.name for name, info in found.outputs.items()}, feeds)
+        return {name: np.asarray(out, object if isinstance(out, bytes) else None) for name, out in outputs.items()}
 
     @cached_property
-    def _loaded(self) -> Any:
+    def _session(self) -> Any:
+        """Without Grappler, which changes some answers, such as an argmin over ties."""
+        config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
+        session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         try:
-            return tf.saved_model.load(str(self._folder), list(self._meta_graph.meta_info_def.tags))
+            with session.graph.as_default():
+                tags = list(self._meta_graph.meta_info_def.tags)
+                tf.compat.v1.saved_model.load(session, tags, str(self._folder), clear_devices=True)
         except (tf.errors.OpError, OSError, RuntimeError, ValueError) as error:
             raise ColdchainError(
                 f"TensorFlow cannot load the SavedModel: {own_words(error)} Export it again."
             ) from error
+        return session
+
+    @cached_property
+    def _restoring(self) -> list[Node]:
+        return self._reached_by(self._meta_graph.saver_def.restore_op_name, {})
 
     @cached_property
     def _initializing(self) -> tuple[list[Node], dict[Value, Path]]:
@@ -115,10 +128,9 @@ class SavedModelProgram(Program):
     @cached_property
     def _assigned(self) -> dict[str, Value]:
         """What each variable is given when the model is loaded: first from the checkpoint, then by the init op."""
-        restoring = self._reached_by(self._meta_graph.saver_def.restore_op_name, {})
         return {
             node.inputs[0].node.name: node.inputs[1]
-            for node in (*restoring, *self._initializing[0])
+            for node in (*self._restoring, *self._initializing[0])
             if node.op in ("Assign", "AssignVariableOp")
         }
 
