@@ -147,6 +147,7 @@ def test_special_functions_are_right_at_every_point(tmp_path):
         ("GELU", tf.nn.gelu),
         ("GELU", lambda x: tf.nn.gelu(x, approximate=True)),
         ("GELU", lambda x: x * tf.math.erfc(-x * 0.5**0.5) / 2),
+        ("LEAKY_RELU", lambda x: tf.where(x >= 0, x, 0.2 * x)),
         ("HARD_SWISH", lambda x: x * (tf.nn.relu6(x + 3) / 6)),
     ],
 )

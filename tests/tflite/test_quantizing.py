@@ -7,7 +7,7 @@ import support
 from ai_edge_litert.interpreter import Interpreter
 from tflite.graphs import FORMAT, error, floats, graph_of, kernel, op_counts, parsed, size, tf, write
 
-from coldchain.errors import ConfigError, UnsupportedError
+from coldchain.errors import UnsupportedError
 from coldchain.graph.ir import DEFAULT_ENTRY, Model
 from coldchain.results import Example
 from coldchain.store.arrays import put_arrays
@@ -70,8 +70,6 @@ def test_integer_edges_need_int8_and_a_range(tmp_path):
         FORMAT.options(format="tflite", quantize="dynamic", integer_io=True)
     with pytest.raises(UnsupportedError, match="`y0` cannot be int8"):
         write(tmp_path, lambda x: tf.where(x > 0, x @ kernel(128, 128), -1e9), ROWS, mode="int8", integer_io=True)
-    with pytest.raises(ConfigError, match="Set `examples`"):
-        support.write_model(Model({DEFAULT_ENTRY: graph_of(tf.tanh, [ROWS])}), "litert", tmp_path, "int8")
 
 
 def masked_by_select(fill):
@@ -140,6 +138,36 @@ def test_activations_with_outliers_get_dynamic_ranges(tmp_path):
     write(tmp_path, function, ROWS, mode="int8", examples=[(ROWS,), (loud,)])
     assert "2 in int8 with dynamic ranges" in scales_verdict(tmp_path)
     assert max(error(tmp_path, function, x) for x in (ROWS, loud)) < 0.03
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_stacks_of_layers_stay_within_budget(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    between = [
+        *(
+            tf.nn.relu6,
+            tf.nn.leaky_relu,
+            tf.nn.gelu,
+            lambda x: x * tf.nn.relu6(x + 3) / 6,
+            lambda x: x - tf.tanh(x) / 2,
+        ),
+        lambda x: tf.image.resize(x, (9, 7), "bilinear"),
+        lambda x: tf.image.resize(x, (7, 9), "nearest"),
+        lambda x: tf.pad(x, [[0, 0], [1, 2], [0, 1], [0, 0]], "REFLECT"),
+        lambda x: tf.transpose(x, [0, 2, 1, 3])[:, 1:, ::-1],
+        lambda x: tf.concat([x, tf.nn.relu(x)], 3),
+    ]
+    steps = [(between[n], *map(int, rng.integers(1, 4, 2))) for n in rng.permutation(len(between))[:3]]
+
+    def function(x):
+        for step, window, dilation in steps:
+            x = step(tf.nn.conv2d(x, kernel(window, window, x.shape[-1], 32), 1, "SAME", dilations=dilation))
+        return x
+
+    for mode in ("dynamic", "int8"):
+        write(tmp_path, function, *IMAGES[0], mode=mode, examples=IMAGES[1:])
+        assert error(tmp_path, function, *IMAGES[0]) < 0.06
+        scales_verdict(tmp_path)
 
 
 @pytest.mark.parametrize("mode", BUDGETS)

@@ -125,7 +125,19 @@ MOVING = (
     *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "PAD", "MIRROR_PAD"),
     *("MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"),
 )
-RESCALING = ("ADD", "SUB", "MUL", "MEAN", "CONCATENATION", "RELU", "RELU6", "HARD_SWISH", "LOGISTIC", "TANH")
+RESCALING = (
+    "ADD",
+    "SUB",
+    "MUL",
+    "MEAN",
+    "CONCATENATION",
+    "RELU",
+    "RELU6",
+    "LEAKY_RELU",
+    "HARD_SWISH",
+    "LOGISTIC",
+    "TANH",
+)
 
 
 def type_code(dtype: str) -> int:

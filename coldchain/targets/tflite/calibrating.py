@@ -22,6 +22,7 @@ from coldchain.targets.tflite.tensors import Grid
 
 HEADROOM = 1.5  # divided by the number of examples
 MAX_HEADROOM = 0.5
+STATISTICS = ("REDUCE_MIN", "REDUCE_MAX", "MEAN")  # the last is of the squares
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def calibrate(model: Model, examples: tuple[Example, ...]) -> dict[Value, Range]
                 progress.say(f"calibrating on example {number} of {len(examples)}")
                 outputs = runtime.call(example.entry, read_arrays(example.inputs)).outputs
                 for position, value in enumerate(watched[example.entry]):
-                    seen[value].append([outputs[f"{position}.{kind}"].item() for kind in range(3)])
+                    seen[value].append([outputs[f"{op}.{position}"].item() for op in STATISTICS])
     return {value: _range(rows) for value, rows in seen.items()}
 
 
@@ -88,9 +89,9 @@ def _probe(graph: Graph, values: Sequence[Value]) -> Graph:
         x = value
         if not value.inferred_shape or value.rank > 4:
             x = ops.emit("RESHAPE", [value, ops.vector([-1])], "float32", (value.size,))
-        for kind, (op, of) in enumerate([("REDUCE_MIN", x), ("REDUCE_MAX", x), ("MEAN", ops.elementwise("SQUARE", x))]):
-            outputs[f"{position}.{kind}"] = ops.reduce(op, of, range(x.rank))
-            outputs[f"{position}.{kind}"].node.attrs = {}
+        operands = {"REDUCE_MIN": x, "REDUCE_MAX": x, "MEAN": ops.elementwise("SQUARE", x)}
+        for op in STATISTICS:
+            outputs[f"{op}.{position}"] = ops.emit(op, [operands[op], ops.vector(range(x.rank))], "float32", ())
     return Graph(graph.inputs, outputs)
 
 

@@ -23,21 +23,19 @@ from coldchain.targets.tflite.rewrites import (
 MAX_RANK = 6  # XNNPACK takes no more, and some kernels abort the process above their limit
 RANKS = dict.fromkeys(ranks.LOWERERS, 5) | {"Transpose": 6}  # older runtimes stop sooner than this one
 LOWER_RANKS = {"BATCH_MATMUL": 5, "PAD": 5, "PADV2": 5}
-ANY_RANK = ("RESHAPE", "SHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST", "GATHER", "WHILE", "IF", "GELU", "STRIDED_SLICE")
+ANY_RANK = ("RESHAPE", "SHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST", "GATHER", "WHILE", "IF", "STRIDED_SLICE")
 PLACES_SHOWN = 3
 
 
 def legalize(model: Model) -> None:
+    tidying = [cleanup.fold_small_constants, cleanup.drop_cast, *ranks.limit_ranks(RANKS)]
     control.drop_checks(model)
     tables.embed(model)
     lists.densify(model)
     rewriting.apply(model, control.REWRITES)
-    rewriting.apply(model, [cleanup.fold_small_constants, *activations.REWRITES])
-    control.give_outputs_their_own_tensors(model)
+    rewriting.apply(model, [*tidying, *activations.REWRITES])
     to_builtins = [
-        cleanup.fold_small_constants,
-        cleanup.drop_cast,
-        *ranks.limit_ranks(RANKS),
+        *tidying,
         *arithmetic.REWRITES,
         *compounds.REWRITES,
         *windows.REWRITES,
@@ -47,6 +45,7 @@ def legalize(model: Model) -> None:
     ]
     rewriting.apply(model, to_builtins)
     control.give_outputs_their_own_tensors(model)
+    rewriting.apply(model, translating.REWRITES)  # the shapes that those copies read
     _refuse_leftovers(model)
 
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from coldchain.errors import ConfigError
 from coldchain.graph.ir import Model
 from coldchain.results import Layer
 from coldchain.targets.base import Plan
@@ -14,8 +13,6 @@ def write(model: Model, plan: Plan, path: Path, integer_io: bool) -> list[Layer]
     if plan.mode == "none":
         flatbuffer.save(model, path)
         return []
-    if plan.mode == "int8" and not plan.calibration:
-        raise ConfigError("TFLite int8 calibrates on examples. Set `examples`, or use `quantize: dynamic`.")
     quantizer = Quantizer(model, plan)
     entries = {name: Copy(quantizer, graph).build(integer_io) for name, graph in model.entries.items()}
     flatbuffer.save(Model(entries, model.initializer), path)

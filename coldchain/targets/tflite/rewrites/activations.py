@@ -47,10 +47,25 @@ def gated_activation(node: Node) -> Value | None:
     """x times a gate, such as (1 + erf(x / √2)) / 2, however the terms are grouped."""
     for x in _factors(node.output, depth=3) if node.output.dtype == "float32" else ():
         found = _sampled(node.output, {x: POINTS}, MAX_DEPTH)
-        for op, options, wanted in ACTIVATIONS if found is not None and x.shape == node.output.shape else ():
+        if found is None or x.shape != node.output.shape:
+            continue
+        for op, options, wanted in ACTIVATIONS:
             if np.allclose(found, wanted, rtol=1e-6, atol=1e-6):
                 return builtin(op, x, **options)
     return None
+
+
+@at_run_time("SelectV2")
+def leaky_relu(node: Node) -> Value | None:
+    """select(x >= 0, x, slope * x) = leaky_relu(x)"""
+    condition, x, scaled = node.inputs
+    if condition.op not in ("Greater", "GreaterEqual") or scaled.op != "Mul" or x.dtype != "float32":
+        return None
+    (compared, bound), (multiplied, factor) = condition.node.inputs, scaled.node.inputs
+    slope = constants.scalar(factor)
+    if not (compared is multiplied is x and constants.scalar(bound) == 0 and x.shape == node.output.shape):
+        return None
+    return builtin("LEAKY_RELU", x, alpha=slope) if slope and math.isfinite(slope) else None
 
 
 @at_run_time("Softmax")
@@ -106,4 +121,4 @@ def _sampled(value: Value, known: dict[Value, Array], depth: int) -> Array | Non
     return known[value]
 
 
-REWRITES = [gated_activation, mask_by_bounds]
+REWRITES = [gated_activation, leaky_relu, mask_by_bounds]

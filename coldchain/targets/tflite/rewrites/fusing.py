@@ -43,7 +43,7 @@ def fuse_bias(node: Node) -> Replacement:
             at = LAYERS[layer.op].bias
             bias = ops.reshape(bias, [-1])
             earlier = [old for old in layer.node.inputs[at:] if constants.scalar(old) != 0]
-            operands = [*layer.node.inputs[:at], ops.add(*earlier, bias) if earlier else bias]
+            operands = [*layer.node.inputs[:at], ops.add(earlier[0], bias) if earlier else bias]
             return instead(layer.node, layer.op, operands, **(layer.node.attrs | node.attrs))
     return None
 

@@ -27,8 +27,8 @@ def _set_item(node: Node) -> Value | None:
 
 AS_TENSORS: dict[str, Callable[[Node], Value | None]] = {
     "TensorListFromTensor": lambda node: node.inputs[0],
-    "TensorListGather": lambda node: ops.gather(*node.inputs[:2]),
-    "TensorListGetItem": lambda node: ops.gather(*node.inputs[:2]),
+    "TensorListGather": lambda node: ops.gather(node.inputs[0], node.inputs[1]),
+    "TensorListGetItem": lambda node: ops.gather(node.inputs[0], node.inputs[1]),
     "TensorListLength": lambda node: ops.reshape(ops.vector(ops.sizes(node.inputs[0])[:1]), []),
     "TensorListReserve": _reserve,
     "TensorListSetItem": _set_item,
