@@ -25,7 +25,6 @@ def backend(request):
 def traced():
     """Turns a TensorFlow function and inputs by name into a model. `dynamic` axes are left open in every input."""
     import tensorflow as tf
-    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
     from coldchain.graph import from_tensorflow
     from coldchain.graph.ir import DEFAULT_ENTRY, Model
@@ -41,11 +40,10 @@ def traced():
         concrete = tf.function(function, autograph=False).get_concrete_function(*specs)
         outputs = concrete.structured_outputs
         names = sorted(outputs) if isinstance(outputs, dict) else [f"y{at}" for at in range(len(concrete.outputs))]
-        flat = convert_variables_to_constants_v2(concrete, lower_control_flow=False)
         exported = Exported(
-            flat.graph.as_graph_def(),
-            dict(zip(inputs, (tensor.name for tensor in flat.inputs), strict=True)),
-            dict(zip(names, (tensor.name for tensor in flat.outputs), strict=True)),
+            concrete.graph.as_graph_def(),
+            dict(zip(inputs, (tensor.name for tensor in concrete.inputs), strict=True)),
+            dict(zip(names, (tensor.name for tensor in concrete.outputs), strict=True)),
             effects=[],
         )
         return Model({DEFAULT_ENTRY: from_tensorflow.read(exported)})

@@ -22,6 +22,7 @@ TABLE, POSITIONS, STACKED = uneven(400, 64, axis=0), uneven(40, 64), uneven(3, 6
 KERNEL[..., 0] = 0  # a dead channel, which gives its bias
 BIAS = np.linspace(0.01, 0.1, 64, dtype=np.float32)
 IMAGE, ROWS = rng.normal(size=(2, 6, 6, 8)).astype(np.float32), rng.normal(size=(20, 64)).astype(np.float32)
+HUGE = np.where(np.arange(64) % 16, 1, 50).astype(np.float32)
 IDS = np.arange(0, 400, 20, dtype=np.int32)
 
 
@@ -36,6 +37,7 @@ USES = {
     "conv relu6": (lambda x: tf.nn.relu6(tf.nn.conv2d(x * 9, KERNEL, 1, "SAME") + BIAS[:32]), IMAGE, -1),
     "depthwise": (lambda x: tf.nn.depthwise_conv2d(x, DEPTHWISE, [1] * 4, "SAME") + BIAS, IMAGE, -1),
     "dense": (lambda x: x @ DENSE, ROWS, -1),
+    "dense with huge inputs": (lambda x: (x * HUGE) @ (DENSE / HUGE[:, None]) + BIAS[:48], ROWS, -1),
     "weights on the left": (lambda x: tf.matmul(TABLE, x, transpose_b=True), ROWS, 0),
     "embedding": (lambda ids: tf.gather(TABLE, ids), IDS, 0),
     "tied embedding": (lambda ids: tf.matmul(tf.gather(TABLE, ids), TABLE, transpose_b=True), IDS, -1),
@@ -77,6 +79,14 @@ def test_uint8_keeps_even_the_smallest_channel(name, traced, tmp_path):
         graph = document["modelTopology"]
         nodes = [*graph["node"], *(node for function in graph["library"]["function"] for node in function["nodeDef"])]
         assert not {"Mul", "Reshape"} & {node["op"] for node in nodes if weight["name"] in node.get("input", ())}
+
+
+def test_rounding_errors_cancel_on_a_smooth_image(traced, tmp_path):
+    kernel, inputs = uneven(3, 3, 64, 16), {"x": np.float32(np.ones((1, 3, 3, 1)) * rng.uniform(1, 2, 64))}
+    step = np.abs(kernel).max((0, 1, 2)) / 127
+    want, nearest = (tf.nn.conv2d(inputs["x"], each, 1, "VALID") for each in (kernel, np.rint(kernel / step) * step))
+    got = support.run_model(traced(lambda x: tf.nn.conv2d(x, kernel, 1, "VALID"), inputs), inputs, "wasm", "uint8")
+    assert np.abs((got["y0"] - want) / step).mean() < np.abs((nearest - want) / step).mean() / 2
 
 
 @pytest.mark.parametrize(("mode", "kept"), [("float16", "float32"), ("uint16", "float32"), ("uint8", "uint16")])

@@ -13,12 +13,13 @@ _FUSED = "fused_ops num_args"
 # Ops, and the attributes that TF.js reads from them.
 _GROUPS = {
     "Placeholder Const Identity Shape Size Rank Reshape ExpandDims BroadcastTo BroadcastArgs Transpose Tile": "",
-    "AddV2 Sub Mul RealDiv FloorDiv FloorMod Maximum Minimum Pow SquaredDifference Atan2 BitwiseAnd": "",
+    "AddV2 Sub Mul RealDiv FloorDiv FloorMod Maximum Minimum Pow SquaredDifference Atan2": "",
     "Abs Neg Sign Ceil Floor Round Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Erf IsNan IsInf IsFinite": "",
     "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh": "",
     "Relu Relu6 Elu Selu Sigmoid Softplus Softmax LogSoftmax": "",
     "Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot SelectV2 Where": "",
-    "Slice SplitV Pad PadV2 GatherV2 GatherNd ScatterNd TensorScatterUpdate SparseToDense SpaceToBatchND BatchToSpaceND": "",
+    "Slice SplitV Pad PadV2 GatherV2 GatherNd ScatterNd TensorScatterUpdate": "",
+    "SparseToDense SpaceToBatchND BatchToSpaceND": "",
     "ArgMax ArgMin Unique LowerBound UpperBound ZerosLike OnesLike MatMul BatchMatMulV2": "",
     "NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV5": "",
     "SparseFillEmptyRows SparseReshape SparseSegmentMean SparseSegmentSum": "",
@@ -71,7 +72,7 @@ def attributes(node: Node) -> dict[str, Any]:
     if node.op.startswith("TensorList"):
         elements = {"TensorListFromTensor": node.inputs[0], "TensorListSetItem": node.inputs[-1]}
         implied["element_dtype"] = node.attrs.get("element_dtype") or elements.get(node.op, node.output).dtype
-    implied_sizes = {"N": len(node.inputs) - 1, "num_args": len(node.inputs) - 2}
+    implied_sizes = {"N": len(node.inputs) - 1, "num_args": len(node.inputs) - 2, "num_split": len(node.outputs)}
     defaults = {"dilations": [1] * len(node.attrs.get("strides", ())), "sorted": True}
     known = defaults | node.attrs | implied | implied_sizes
     return {name: known[name] for name in ATTRIBUTES[node.op] if name in known}

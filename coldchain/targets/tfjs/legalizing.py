@@ -22,13 +22,13 @@ from coldchain.targets.tfjs.rewrites import (
     products,
     tables,
 )
+from coldchain.targets.tfjs.rewrites.guards import at_run_time
 
 # WebGL stops at rank 6, and at 4 or 5 for some ops. Above 4, wasm moves elements a hundred times slower.
 HIGHEST_RANKS = dict.fromkeys(LOWERERS, 4) | dict.fromkeys(ELEMENTWISE, 6) | {"SelectV2": 4}
 TIDYING = [cleanup.fold_small_constants, layout.merge_reshapes, layout.merge_transposes]
 EXPANSIONS = [
     *empty.REWRITES,
-    *TIDYING,
     *limit_ranks(HIGHEST_RANKS),
     *integers.REWRITES,
     *floats.REWRITES,
@@ -38,6 +38,7 @@ EXPANSIONS = [
     *convolutions.REWRITES,
     tables.restore_shape,
 ]
+FINISHING = [floats.keep_nan_in_relu6, products.copy_reshaped_right_side, control.keep_list_items]
 
 
 def legalize(model: Model) -> None:
@@ -46,11 +47,11 @@ def legalize(model: Model) -> None:
         control.drop_checks(graph)
     rewriting.apply(model, control.REWRITES)
     narrowing.narrow(model)
-    rewriting.apply(model, [*floats.ACTIVATIONS, products.share_tied_tables(model)])
-    rewriting.apply(model, EXPANSIONS)
-    rewriting.apply(model, broadcasting.FOR_SPEED)
+    rewriting.apply(model, at_run_time([*floats.ACTIVATIONS, products.share_tied_tables(model)]))
+    rewriting.apply(model, TIDYING + at_run_time(EXPANSIONS))
+    rewriting.apply(model, at_run_time(broadcasting.FOR_SPEED))
     rewriting.apply(model, fusing.REWRITES)
-    rewriting.apply(model, [floats.keep_nan_in_relu6, products.copy_reshaped_right_side, control.keep_list_items])
+    rewriting.apply(model, at_run_time(FINISHING))
     _refuse_the_rest(model)
 
 

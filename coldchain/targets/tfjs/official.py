@@ -33,7 +33,7 @@ def write(model: Model, plan: Plan, folder: Path) -> list[Layer]:
 
     layers, names_by_type = [], dict[str, list[str]]()
     for weight in dict.fromkeys(rounding.weights(model).values()):
-        quantized, layer = quantizing.quantize(weight, plan, per_channel=False)
+        quantized, layer = quantizing.quantize(weight, plan, factors="none")
         layers += [layer] if layer else []
         if quantized:
             names_by_type.setdefault(quantized.quantization["dtype"], []).append(weight_name(weight.value))

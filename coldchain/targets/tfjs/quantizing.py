@@ -1,7 +1,7 @@
 """Weights in fewer bits, in the forms that stock TF.js widens as it loads them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,6 +15,16 @@ from coldchain.targets.base import Plan
 KEPT_AS = {"uint8": "uint16", "uint16": "none", "float16": "none"}
 SMALLEST_FACTOR = 2.0**-16
 """A fused bias is divided by its channel's factor, so a dead channel's must not be near zero."""
+UNEVEN_ROWS = 1.5
+"""A dense layer's rows get factors too, once the largest is this many times the smallest."""
+
+
+@dataclass(frozen=True)
+class Factors:
+    """A weight is what TF.js loads, times these."""
+
+    channels: Array  # broadcasts against the weight
+    rows: Array | None = None  # one for each input of a dense layer
 
 
 @dataclass(frozen=True)
@@ -22,28 +32,29 @@ class Quantized:
     codes: Array
     quantization: dict[str, Any]  # the manifest's entry
     error: float
-    factors: Array | None = None  # by channel: the weight is what TF.js loads, times these
+    factors: Factors | None = None
 
 
-def quantize(weight: Weight, plan: Plan, per_channel: bool = True) -> tuple[Quantized | None, Layer | None]:
+def quantize(
+    weight: Weight, plan: Plan, factors: Literal["none", "channels", "rows too"]
+) -> tuple[Quantized | None, Layer | None]:
     """How the weight is stored (None: as float32), and its layer if the plan's mode can quantize it."""
     array = constants.evaluate(weight.value)
-    axes = weight.axes if per_channel else ()
-    quantized = _in_mode(array, axes, plan.mode)
+    if rounding.has_sentinels(array):
+        return None, None
+    # At 16 bits one scale is fine enough, and costs nothing at run time.
+    by_channel = plan.mode == "uint8" and factors != "none" and weight.axes
+    quantized = _per_channel(array, weight.axes, factors == "rows too") if by_channel else _whole(array, plan.mode)
     if not quantized:
         return None, None
     layer = Layer(name=weight.name, size=weight.nbytes, error=quantized.error)
-    return _in_mode(array, axes, KEPT_AS[plan.mode]) if weight.name in plan.keep else quantized, layer
+    return _whole(array, KEPT_AS[plan.mode]) if weight.name in plan.keep else quantized, layer
 
 
-def _in_mode(array: Array, axes: tuple[int, ...], mode: str) -> Quantized | None:
-    if mode == "none" or rounding.has_sentinels(array):
-        return None
-    if mode == "float16":
-        half = rounding.to_float16(array)
-        return None if half is None else Quantized(half, {"dtype": mode}, rounding.relative_error(array, half))
-    # At 16 bits one scale is fine enough, and costs nothing at run time.
-    return _per_channel(array, axes) if mode == "uint8" and axes else _per_tensor(array, mode)
+def _whole(array: Array, mode: str) -> Quantized | None:
+    if mode == "float16" and (half := rounding.to_float16(array)) is not None:
+        return Quantized(half, {"dtype": mode}, rounding.relative_error(array, half))
+    return _per_tensor(array, mode) if mode in ("uint8", "uint16") else None
 
 
 def _per_tensor(array: Array, dtype: str) -> Quantized:
@@ -54,17 +65,55 @@ def _per_tensor(array: Array, dtype: str) -> Quantized:
     return Quantized(rounded.codes, quantization, rounding.relative_error(array, rounded.widened()))
 
 
-def _per_channel(array: Array, axes: tuple[int, ...]) -> Quantized:
+def _per_channel(array: Array, axes: tuple[int, ...], is_dense: bool) -> Quantized:
     """Each channel is stretched to the widest one's range, and the graph shrinks it back."""
-    others = tuple(axis for axis in range(array.ndim) if axis not in axes)
-    peaks = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True))
+    summed = tuple(axis for axis in range(array.ndim) if axis not in axes)
+    rows = _row_factors(array) if is_dense else None
+    steps = np.divide(array, 1 if rows is None else rows[:, None], order="C")
+    peaks = np.maximum(steps.max(summed, keepdims=True), -steps.min(summed, keepdims=True))
     scale = max(float(peaks.max()) / 127, 1e-30)
-    factors = np.maximum(peaks / np.float32(127 * scale), np.float32(SMALLEST_FACTOR))
-    steps = factors * np.float32(scale)
-    residue = np.divide(array, steps, order="C")
-    codes = np.rint(residue)
-    residue -= codes
-    residue *= steps
-    error = float(np.linalg.norm(residue)) / (float(np.linalg.norm(array)) or 1.0)
+    channels = np.maximum(peaks / np.float32(127 * scale), np.float32(SMALLEST_FACTOR))
+    steps /= channels * np.float32(scale)
+    codes = _by_window(steps, summed) if summed[:2] == (0, 1) and array.ndim == 4 else _centred(steps, summed)
+    np.clip(codes, -128, 127, out=codes)
+
+    steps -= codes
+    steps *= channels * np.float32(scale)
+    if rows is not None:
+        steps *= rows[:, None]
+    error = float(np.linalg.norm(steps)) / (float(np.linalg.norm(array)) or 1.0)
     codes += 128
-    return Quantized(codes.astype(np.uint8), {"dtype": "uint8", "scale": scale, "min": -128 * scale}, error, factors)
+    quantization = {"dtype": "uint8", "scale": scale, "min": -128 * scale}
+    return Quantized(codes.astype(np.uint8), quantization, error, Factors(channels, rows))
+
+
+def _row_factors(array: Array) -> Array | None:
+    """Trained transformers meet their few huge inputs with small weights, which a channel's step would drown."""
+    squares = np.square(array)
+    sizes = np.sqrt(squares @ (1 / np.maximum(squares.sum(0), np.float32(1e-30))))
+    if not sizes.max() > UNEVEN_ROWS * sizes.min():
+        return None
+    factors: Array = np.maximum(sizes / sizes.max(), np.float32(2**-8))
+    return factors
+
+
+def _centred(steps: Array, summed: tuple[int, ...]) -> Array:
+    """Whole numbers whose errors nearly cancel in each sum: inputs have a mean, which would add them all up."""
+    codes: Array = np.rint(steps)
+    bias = steps.mean(summed, keepdims=True) - codes.mean(summed, keepdims=True)
+    return np.rint(np.add(steps, bias, out=codes), out=codes)
+
+
+def _by_window(steps: Array, summed: tuple[int, ...]) -> Array:
+    """The same for a convolution. Neighbouring pixels are alike, so the errors also cancel within each window."""
+    taps = steps.reshape(-1, *steps.shape[2:])
+    totals = _centred(taps.sum(0), (0,)) if 2 in summed else np.rint(taps.sum(0))
+    if len(taps) == 1:
+        return totals.reshape(steps.shape)
+    codes: Array = np.floor(taps)
+    # Those with the largest fractions go up, as many as the total needs.
+    order = np.argsort(codes - taps, axis=0, kind="stable")
+    raised = np.empty(taps.shape, bool)
+    np.put_along_axis(raised, order, np.arange(len(taps))[:, None, None] < totals - codes.sum(0), axis=0)
+    codes += raised
+    return codes.reshape(steps.shape)

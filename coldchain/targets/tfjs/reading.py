@@ -22,7 +22,7 @@ OLDEST = 2
 ADDED = {
     3: "Acos Acosh ArgMin Asin Asinh Atan Atan2 Atanh AvgPool3D BroadcastArgs Conv3D Dilation2D Expm1 IsFinite IsInf "
     "LRN LowerBound Selu Sign Softplus SparseToDense TensorScatterUpdate Unique UpperBound",
-    6: "BitwiseAnd Erf FloorMod Sinh",
+    6: "Erf FloorMod Sinh",
 }
 
 

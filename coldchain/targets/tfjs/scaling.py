@@ -8,15 +8,27 @@ from coldchain.graph import constants, ops
 from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.quantization import rounding
 from coldchain.store.arrays import Array
+from coldchain.targets.tfjs.quantizing import Factors
 from coldchain.targets.tfjs.rewrites.guards import like
 
+DENSE = (("MatMul", 1), ("_FusedMatMul", 1))
 
-def scaled(model: Model, factors: Mapping[Value, Array]) -> Model:
+
+def dense_layers(model: Model, weights: Mapping[Value, rounding.Weight]) -> set[rounding.Weight]:
+    """The weights that are only ever the right side of a product."""
+    nodes = model.all_nodes()
+    others = {
+        weights.get(value) for node in nodes for at, value in enumerate(node.inputs) if (node.op, at) not in DENSE
+    }
+    return {weight for weight in weights.values() if weight not in others}
+
+
+def scaled(model: Model, factors: Mapping[Value, Factors]) -> Model:
     """A copy of the model in which each of these constants is multiplied by its factors."""
     return Model({name: _copy(graph, factors) for name, graph in model.entries.items()}, model.initializer)
 
 
-def _copy(graph: Graph, factors: Mapping[Value, Array]) -> Graph:
+def _copy(graph: Graph, factors: Mapping[Value, Factors]) -> Graph:
     copies: dict[Value, Value] = {}
     for node in constants.split(graph)[0]:
         attrs = {key: _copy(attr, factors) if isinstance(attr, Graph) else attr for key, attr in node.attrs.items()}
@@ -28,13 +40,17 @@ def _copy(graph: Graph, factors: Mapping[Value, Array]) -> Graph:
     )
 
 
-def _with_factors(node: Node, factors: Mapping[Value, Array]) -> list[Value]:
+def _with_factors(node: Node, factors: Mapping[Value, Factors]) -> list[Value]:
     places = [at for at, value in enumerate(node.inputs) if value in factors]
+    found = {at: factors[node.inputs[at]] for at in places}
+    if 1 in found and found[1].rows is not None:  # x (f w) = (x f) w
+        left = _running(node.inputs[0]) if constants.is_constant(node.inputs[0]) else node.inputs[0]
+        node.inputs[0] = _times(left, found[1].rows)
     rule = RULES.get((node.op, places[0])) if len(places) == 1 else None
-    if rule and (result := rule(node, factors[node.inputs[places[0]]])):
+    if rule and (result := rule(node, found[places[0]].channels)):
         return [result]
     for at in places if node.op != "Shape" else ():
-        node.inputs[at] = _times(_running(node.inputs[at]), factors[node.inputs[at]])
+        node.inputs[at] = _times(_running(node.inputs[at]), found[at].channels)
     return node.outputs
 
 

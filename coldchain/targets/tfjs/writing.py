@@ -10,7 +10,6 @@ from coldchain import progress
 from coldchain.graph.ir import DEFAULT_ENTRY, Model, Value
 from coldchain.quantization import rounding
 from coldchain.results import Layer
-from coldchain.store.arrays import Array
 from coldchain.targets.base import Plan
 from coldchain.targets.tfjs import quantizing, scaling, topology
 from coldchain.targets.tfjs.reading import ENTRY_POINTS, MAIN_FILE
@@ -34,14 +33,15 @@ def write(model: Model, plan: Plan, folder: Path) -> list[Layer]:
     return layers
 
 
-def _store_quantized(model: Model, plan: Plan, shards: Shards) -> tuple[list[Layer], dict[Value, Array]]:
+def _store_quantized(model: Model, plan: Plan, shards: Shards) -> tuple[list[Layer], dict[Value, quantizing.Factors]]:
     """The layers, and the per-channel factors that the graph still has to apply."""
     weights = rounding.weights(model) if plan.mode != "none" else {}
     distinct = dict.fromkeys(weights.values())
+    dense = scaling.dense_layers(model, weights)
     layers, factors = [], {}
     for done, weight in enumerate(distinct):
         progress.say(f"{plan.mode}: weight {done + 1} of {len(distinct)}")
-        quantized, layer = quantizing.quantize(weight, plan)
+        quantized, layer = quantizing.quantize(weight, plan, "rows too" if weight in dense else "channels")
         layers += [layer] if layer else []
         if quantized:
             shards.store(weight.value, quantized.codes, quantized.quantization)

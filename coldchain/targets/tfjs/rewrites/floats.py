@@ -87,7 +87,7 @@ def cast(node: Node) -> Value | None:
     (x,) = node.inputs
     if x.dtype == node.output.dtype:
         return x
-    if node.output.dtype != "bool" or constants.is_constant(x):
+    if node.output.dtype != "bool":
         return None
     return ops.emit("NotEqual", [x, ops.const(0, x.dtype)], "bool", x.inferred_shape)
 

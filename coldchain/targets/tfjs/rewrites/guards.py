@@ -1,8 +1,9 @@
 """Some rewrites wrap an op in a guard. The op inside is marked, so that it is not wrapped again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 
+from coldchain.graph import constants
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import Replacement, Rewrite
 
@@ -21,6 +22,19 @@ def guard(*ops: str, dtype: str | None = None) -> Callable[[Callable[[Node], Rep
         return Rewrite(ops, checked)
 
     return declare
+
+
+def at_run_time(rules: Sequence[Rewrite]) -> list[Rewrite]:
+    """The same rewrites, sparing constants: those are computed while writing, and TF.js never sees their ops."""
+
+    def sparing(rule: Rewrite) -> Rewrite:
+        @wraps(rule.apply)
+        def checked(node: Node) -> Replacement:
+            return None if node.outputs and constants.is_constant(node.output) else rule.apply(node)
+
+        return Rewrite(rule.ops, checked)
+
+    return [sparing(rule) for rule in rules]
 
 
 def raw(value: Value) -> Value:

@@ -62,7 +62,7 @@ def _take_by_batch(x: Value, indices: Value, axis: int, batch_dims: int) -> Valu
 @rewrite("ReverseV2")
 def reverse(node: Node) -> Value | None:
     x, axes = node.inputs[0], constants.integers(node.inputs[1])
-    if axes is None or constants.is_constant(node.output):
+    if axes is None:
         return None
     for axis in (axis % x.rank for axis in axes):
         size = ops.sizes(x)[axis]
@@ -146,6 +146,19 @@ def segment_sum(node: Node) -> Value:
     return like(node, sums, ops.vector([1, *[0] * len(row)]), ops.vector([-1] * sums.rank), op="Slice").output
 
 
+@rewrite("DenseBincount")
+def count_values(node: Node) -> Value | None:
+    """Each row's one-hot vectors, weighted and added up."""
+    ids, size, weights = node.inputs
+    if weights.size is None:
+        return None
+    dtype, spaced = node.output.dtype, [*ops.sizes(ids), 1]
+    hits = ops.cast(ops.elementwise("Equal", ops.reshape(ids, spaced), count(0, node.output.shape[-1] or size)), dtype)
+    if node.attrs.get("binary_output"):
+        return ops.reduce("Max", hits, [ids.rank - 1])
+    return ops.reduce("Sum", ops.mul(hits, ops.reshape(weights, spaced)) if weights.size else hits, [ids.rank - 1])
+
+
 @rewrite("MatrixBandPart")
 def band(node: Node) -> Value:
     x, below, above = node.inputs
@@ -202,5 +215,5 @@ def _folded(bound: Value) -> list[int] | None:
 
 REWRITES = [
     *(gather_rows, reverse, strided_slice, pad_with_large_integer, one_hot, booleans_as_integers, update_a_copy),
-    *(scatter_add, segment_sum, band, count_axis_from_the_front, shapes_one_by_one, leave_scalars),
+    *(scatter_add, segment_sum, count_values, band, count_axis_from_the_front, shapes_one_by_one, leave_scalars),
 ]

@@ -1,11 +1,16 @@
 """Exact 32-bit integers: wasm divides and negates them as float32, and the cpu backend multiplies in float64."""
 
+import numpy as np
+
 from coldchain.graph import constants, ops
+from coldchain.graph.families import either_order
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import rewrite
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
+from coldchain.targets.tfjs.rewrites.indexing import take
 
 EXACT_FACTOR = 2**22  # times any int32, this fits float64's 53 bits
+PLACES = np.array([1, 16, 256, 4096], np.float32)
 ARITHMETIC = ("AddV2", "Sub", "Mul", "FloorDiv", "FloorMod", "Maximum", "Minimum", "Prod")
 MOVEMENT = ("Reshape", "Slice", "StridedSlice", "Pack", "Unpack", "ConcatV2", "Cast")
 
@@ -16,20 +21,20 @@ def multiply(node: Node) -> Value | None:
     a, b = node.inputs
     if _is_exact_factor(a) or _is_exact_factor(b) or _is_a_size(node.output):
         return None
-    low = ops.sub(ops.elementwise("FloorMod", ops.add(b, 2**15), 2**16), 2**15)
+    low = _signed_half(b)
     high = raw(ops.elementwise("FloorDiv", ops.sub(b, low), 2**16))
     return ops.add(raw(ops.mul(a, low)), ops.mul(raw(ops.mul(a, high)), 2**16))
 
 
 @guard("FloorDiv", dtype="int32")
 def floor_divide(node: Node) -> Value | None:
-    """a // b = q + (a - a mod b - q b) / b for a rough quotient q. The second division is small, so it is exact."""
+    """a // b = q - (q b - (a - a mod b)) / b for a rough quotient q. The second division is small, so it is exact."""
     if _is_a_size(node.output):
         return None
     a, b = node.inputs
     rough = raw(ops.elementwise("FloorDiv", a, b))
-    rest = ops.sub(ops.sub(a, ops.elementwise("FloorMod", a, b)), raw(ops.mul(rough, b)))
-    return ops.add(rough, raw(ops.elementwise("FloorDiv", rest, b)))
+    excess = ops.sub(raw(ops.mul(rough, b)), ops.sub(a, ops.elementwise("FloorMod", a, b)))
+    return ops.sub(rough, raw(ops.elementwise("FloorDiv", excess, b)))
 
 
 @guard("Mod", "TruncateMod", dtype="int32")
@@ -83,14 +88,35 @@ def in_exact_ops(node: Node) -> Value | None:
     return SIMPLE[node.op](*node.inputs) if node.output.dtype == "int32" else None  # type: ignore[no-untyped-call]
 
 
-@guard("BitwiseAnd")
-def broadcast_bitwise_operands(node: Node) -> Value | None:
-    """`tf.bitwiseAnd` does not broadcast."""
-    a, b = node.inputs
-    if a.fixed_shape is not None and a.fixed_shape == b.fixed_shape:
-        return None
-    zeros = raw(ops.mul(ops.add(a, b), 0))
-    return raw(ops.elementwise("BitwiseAnd", ops.add(a, zeros), ops.add(b, zeros)))
+@rewrite("BitwiseAnd")
+def bitwise_and(node: Node) -> Value:
+    """TF.js lists this op, but cannot run it in a graph. Each 16-bit half is exact as float32."""
+    for x, mask in either_order(node):
+        low_bits = int(constants.scalar(mask) or 0) + 1
+        if 1 < low_bits < 2**31 and low_bits.bit_count() == 1 and x.shape == node.output.shape:
+            return ops.elementwise("FloorMod", x, low_bits)
+    lows = [ops.elementwise("FloorMod", x, 2**16) for x in node.inputs]
+    highs = [raw(ops.elementwise("FloorDiv", ops.sub(x, low), 2**16)) for x, low in zip(node.inputs, lows, strict=True)]
+    return ops.add(_and_of_halves(*lows), ops.mul(_signed_half(_and_of_halves(*highs)), 2**16))
+
+
+def _and_of_halves(a: Value, b: Value) -> Value:
+    """Looks up each pair of hexadecimal digits."""
+
+    def digits(half: Value) -> Value:
+        last = ops.const(half.rank, "int32")
+        column = ops.emit("ExpandDims", [ops.cast(half, "float32"), last], "float32", (*half.shape, 1))
+        shifted = ops.elementwise("Floor", ops.div(column, PLACES))
+        return ops.sub(shifted, ops.mul(ops.elementwise("Floor", ops.div(shifted, 16.0)), 16.0))
+
+    pairs = ops.cast(ops.add(ops.mul(digits(a), 16.0), digits(b)), "int32")
+    found = take(ops.const(np.arange(256) >> 4 & np.arange(256), "float32"), pairs, 0)
+    return ops.cast(ops.reduce("Sum", ops.mul(found, PLACES), [found.rank - 1]), "int32")
+
+
+def _signed_half(x: Value) -> Value:
+    """The low 16 bits, from -2^15 up. Small numbers stay small, which keeps them exact on WebGL."""
+    return ops.sub(ops.elementwise("FloorMod", ops.add(x, 2**15), 2**16), 2**15)
 
 
 def _is_exact_factor(value: Value) -> bool:
@@ -115,5 +141,5 @@ def _is_a_size(value: Value) -> bool:
 
 REWRITES = [
     *(multiply, floor_divide, truncated_remainder, truncated_quotient, power, mean),
-    *(in_exact_ops, broadcast_bitwise_operands),
+    *(in_exact_ops, bitwise_and),
 ]

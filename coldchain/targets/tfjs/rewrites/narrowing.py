@@ -6,11 +6,11 @@ from coldchain.errors import UnsupportedError
 from coldchain.graph import constants, ops, rewriting
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.targets.tfjs import dtypes
-from coldchain.targets.tfjs.rewrites.guards import guard, like, raw
+from coldchain.targets.tfjs.rewrites.guards import at_run_time, guard, like, raw
 
 
 def narrow(model: Model) -> None:
-    rewriting.apply(model, [wrap_short_integers])
+    rewriting.apply(model, at_run_time([wrap_short_integers]))
     graphs = [graph for root in model.roots() for graph in root.graphs()]
     for graph in graphs:
         running, used = constants.split(graph)
@@ -25,7 +25,7 @@ def narrow(model: Model) -> None:
 @guard("Cast", "AddV2", "Add", "Sub", "Mul", "Neg", "Square", "Sum", "Prod", "Cumsum")
 def wrap_short_integers(node: Node) -> Value | None:
     """uint8(x) = x mod 256, and int8(x) = (x + 128) mod 256 - 128"""
-    if node.output.dtype not in dtypes.SHORT_INTEGERS or constants.is_constant(node.output):
+    if node.output.dtype not in dtypes.SHORT_INTEGERS:
         return None
     limits = np.iinfo(node.output.dtype)
     wide = ops.cast(raw(like(node, *node.inputs).output), "int32")
