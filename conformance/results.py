@@ -24,6 +24,10 @@ def append(file: Path, results: Iterable[Result]) -> None:
         stream.writelines(json.dumps(asdict(result)) + "\n" for result in results)
 
 
+def read(file: Path) -> list[Result]:
+    return [Result(**json.loads(line)) for line in file.read_text().splitlines()]
+
+
 def table(results: Sequence[Result]) -> str:
     counts = Counter((result.runtime, result.outcome) for result in results)
     lines = ["| Format | Runtime | Right | Refused by name | Failed | Wrong | Share right |", "|---" * 7 + "|"]

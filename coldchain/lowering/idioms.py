@@ -1,6 +1,5 @@
 """Library functions that JAX spells out at length, and that the runtimes have as one op."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -23,8 +22,8 @@ def _enlarges_bilinearly(equation: Any) -> bool:
         return False
     if not all(map(_grows, image.shape[1:3], result.shape[1:3])):
         return False  # JAX smooths what it shrinks, and TensorFlow does not
-    bilinear = jax.make_jaxpr(lambda x: jax.image.resize(x, result.shape, "bilinear"))(image)
-    return list(_outline(bilinear.eqns[-1].params["jaxpr"])) == list(_outline(equation.params["jaxpr"]))
+    both = jax.make_jaxpr(lambda x: [jax.image.resize(x, result.shape, "linear", smooth) for smooth in (True, False)])
+    return _outline(equation) in map(_outline, both(image).eqns)
 
 
 def _grows(old: compat.Dimension, new: compat.Dimension) -> bool:
@@ -34,6 +33,8 @@ def _grows(old: compat.Dimension, new: compat.Dimension) -> bool:
         return False
 
 
-def _outline(jaxpr: compat.Jaxpr) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield equation.primitive.name, [str(getattr(atom, "val", atom.aval.shape)) for atom in equation.invars]
+def _outline(call: Any) -> list[tuple[str, list[str]]]:
+    return [
+        (equation.primitive.name, [str(getattr(atom, "val", atom.aval.shape)) for atom in equation.invars])
+        for equation in call.params["jaxpr"].eqns
+    ]

@@ -37,6 +37,19 @@ def integer_pow(x: Array, *, y: int) -> Array:
     return squared * x if y % 2 else squared
 
 
+def multiplying(rule: Rule) -> Rule:
+    """`mul` may be asked for another type than its operands have."""
+
+    def converted(a: Array, b: Array, *, out_dtype: Any) -> Array:
+        return a.astype(out_dtype) * b.astype(out_dtype)
+
+    def apply(site: Site, *operands: Value, **params: Any) -> Any:
+        same = all(aval.dtype == site.result.dtype for aval in site.operands)
+        return (rule if same else in_jax(converted))(site, *operands, **params)
+
+    return apply
+
+
 def _pow(site: Site, x: Value, y: Value) -> Value:
     return ops.elementwise("Pow", x, ops.cast(y, x.dtype))
 
@@ -107,7 +120,7 @@ FLOAT: dict[str, Rule] = {
     "lt_to": _in_total_order(lax.lt),
     "max": op("Maximum"),
     "min": op("Minimum"),
-    "mul": op("Mul"),
+    "mul": multiplying(op("Mul")),
     "neg": op("Neg"),
     "nextafter": formula(_nextafter),
     "pow": _pow,
@@ -122,8 +135,9 @@ FLOAT: dict[str, Rule] = {
 
 BOOL: dict[str, Rule] = {
     **{name: _as_integers(comparison) for name, comparison in COMPARISONS.items()},
-    **dict.fromkeys(("and", "min", "mul"), op("LogicalAnd")),
+    **dict.fromkeys(("and", "min"), op("LogicalAnd")),
     **dict.fromkeys(("or", "max", "add", "add_any"), op("LogicalOr")),
+    "mul": multiplying(op("LogicalAnd")),
     "not": op("LogicalNot"),
     "sign": identity,
     "xor": _as_integers("NotEqual"),

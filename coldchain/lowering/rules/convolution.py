@@ -16,7 +16,7 @@ from jax import lax
 
 from coldchain.lowering import compat
 from coldchain.lowering.interpreter import Rule
-from coldchain.lowering.rules.base import Array, Shape, in_jax, is_dynamic, native
+from coldchain.lowering.rules.base import Array, Shape, in_jax, native
 from coldchain.lowering.rules.products import complex_product
 
 
@@ -48,7 +48,7 @@ class Axis:
         """Whether TensorFlow's SAME padding gives these windows."""
         ((low, high),) = lax.padtype_to_pads([size], [self.span], [self.stride], "SAME")
         same_count = self.high == high or self.positions(size) == -(-size // self.stride)
-        return bool(self.spacing == 1 and self.low == low and same_count and (is_dynamic(high) or self.high >= 0))
+        return bool(self.spacing == 1 and self.low == low and same_count)
 
     def tap(self, x: Array, axis: int, index: int) -> Array:
         """What one tap sees at each position, in an input that is already padded."""

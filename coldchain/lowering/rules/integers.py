@@ -11,7 +11,7 @@ from coldchain.graph import ops
 from coldchain.graph.ir import Value
 from coldchain.lowering.dtypes import Refusal
 from coldchain.lowering.interpreter import Rule, Site
-from coldchain.lowering.rules.arithmetic import COMPARISONS
+from coldchain.lowering.rules.arithmetic import COMPARISONS, multiplying
 from coldchain.lowering.rules.base import INT_MIN, Array, formula, native, take
 
 POWERS_OF_TWO = np.array([1 << shift for shift in range(33)]).astype(np.int32)  # ends with INT_MIN and 0
@@ -156,7 +156,7 @@ INTEGER: dict[str, Rule] = {
     "div": formula(_div),
     "max": _in_order("Maximum"),
     "min": _in_order("Minimum"),
-    "mul": _wrapping(ops.mul),
+    "mul": multiplying(_wrapping(ops.mul)),
     "mulhi": formula(_high_product),
     "neg": _wrapping(lambda x: ops.sub(0, x)),
     "not": _wrapping(lambda x: ops.sub(-1, x)),
