@@ -1,5 +1,6 @@
 """Bring a source to this machine. Local files are read where they lie; remote ones stream into the store."""
 
+import errno
 import threading
 import uuid
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from pathlib import Path
 
-from coldchain import progress
+from coldchain import faults, progress
 from coldchain.errors import ColdchainError, TransientError
 from coldchain.filesystems import is_local, open_url
 from coldchain.records import digest_of
@@ -18,6 +19,7 @@ from coldchain.sources.checkpoints import layout
 from coldchain.sources.listing import Entry, look_up
 from coldchain.store import blobs
 from coldchain.store.home import scratch
+from coldchain.units import size_text
 
 PARALLEL_DOWNLOADS = 8
 UNVERSIONED = "unversioned-"
@@ -126,8 +128,8 @@ class _Meter:
             self.by_file[name] = size
             if self.done - self.said >= max(self.total / 20, 1e6) or self.said < self.done == self.total:
                 self.said = self.done
-                of_total = f" of {self.total / 1e6:.1f}" if self.total else ""
-                progress.say(f"downloaded {self.done / 1e6:.1f}{of_total} MB")
+                of_total = f" of {size_text(self.total)}" if self.total else ""
+                progress.say(f"downloaded {size_text(self.done)}{of_total}")
 
 
 def _changed(url: str) -> TransientError:
@@ -136,27 +138,18 @@ def _changed(url: str) -> TransientError:
 
 @contextmanager
 def explained(url: str) -> Iterator[None]:
-    """Each filesystem has errors of its own. Sort them into those that may pass and those that will not."""
+    """Say which source failed, and whether another attempt may help."""
     try:
         yield
     except ColdchainError:
         raise
     except Exception as error:
-        status = _status(error) or (_status(error.__cause__) if isinstance(error, OSError) else 0)
-        reason = redact(f"{type(error).__name__}: {error}")
-        if status in (408, 429) or status >= 500:
-            raise TransientError(f"{redact(url)} is not available: the server answered {status}.") from error
+        place, meaning = redact(url), faults.explain(error)
+        if isinstance(meaning, TransientError):
+            raise TransientError(f"{place} could not be fetched. {meaning}") from error
         if isinstance(error, FileNotFoundError | NotADirectoryError):
-            raise ColdchainError(f"{redact(url)} does not exist. Correct the source's path or URL.") from None
-        if isinstance(error, PermissionError) or status in (401, 403) or str(error).startswith("Forbidden"):
-            raise ColdchainError(f"Access to {redact(url)} was refused ({reason}). Check the credentials.") from None
-        if status >= 400 or isinstance(error, ValueError):
-            raise ColdchainError(f"{redact(url)} cannot be fetched ({reason}). Check the URL.") from error
-        raise TransientError(f"{redact(url)} could not be fetched ({reason}).") from error
-
-
-def _status(error: BaseException | None) -> int:
-    """The HTTP status, as aiohttp, gcsfs and httpx report it."""
-    places = ((error, "status"), (error, "code"), (getattr(error, "response", None), "status_code"))
-    found = (getattr(owner, name, None) for owner, name in places)
-    return next((status for status in found if isinstance(status, int)), 0)
+            raise ColdchainError(f"{place} does not exist. Correct its path or URL.") from None
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        reason = redact(f"{type(error).__name__}: {error}")
+        raise ColdchainError(f"{place} was refused ({reason}). Check the URL and the credentials.") from error

@@ -70,7 +70,7 @@ def load(loader: str) -> Any:
 
 
 def _dump(value: Any, arrays: Mapping[str, Any], file: Any) -> None:
-    """With a name in place of each weight, and with the user's code itself, which a worker may not be able to import."""
+    """With a name in place of each weight, and with the user's code itself, which a worker may not find."""
     identities = {id(x): (name, str(jax.random.key_impl(x)) if _is_key(x) else None) for name, x in arrays.items()}
 
     class WithoutWeights(cloudpickle.Pickler):  # type: ignore[misc]

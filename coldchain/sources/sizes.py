@@ -15,9 +15,18 @@ Sizes = dict[str, int]
 
 FUNCTIONS: dict[str, Callable[..., int]] = {"mod": operator.mod, "floordiv": operator.floordiv, "min": min, "max": max}
 OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: operator.pow,
-    ast.Mod: operator.mod, ast.FloorDiv: operator.floordiv, ast.USub: operator.neg,
-    ast.Eq: operator.eq, ast.LtE: operator.le, ast.GtE: operator.ge, ast.Lt: operator.lt, ast.Gt: operator.gt,
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Pow: operator.pow,
+    ast.Mod: operator.mod,
+    ast.FloorDiv: operator.floordiv,
+    ast.USub: operator.neg,
+    ast.Eq: operator.eq,
+    ast.LtE: operator.le,
+    ast.GtE: operator.ge,
+    ast.Lt: operator.lt,
+    ast.Gt: operator.gt,
 }
 FARTHEST = 4096  # how far from a size to look for another that is allowed
 

@@ -1,4 +1,4 @@
-"""Run the user's Python: always as it is on disk now, apart from the previous model's, and with their frames in errors."""
+"""Run the user's Python: as it is on disk now, apart from the previous model's, and with their frames in errors."""
 
 import difflib
 import importlib
@@ -126,7 +126,7 @@ def frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 
 def is_library(file: str) -> bool:
-    return file.startswith(_library_folders()) or file.startswith("<")
+    return file.startswith((*_library_folders(), "<"))
 
 
 @cache

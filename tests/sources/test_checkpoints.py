@@ -184,6 +184,7 @@ def test_flax_checkpoint_folders_go_by_number(with_orbax, tmp_path):
 
 def test_a_folder_with_several_checkpoints_lists_them(tmp_path):
     (tmp_path / "config.json").write_text('{"width": 3}')
+    (tmp_path / "events.out.tfevents.17.host-1").write_bytes(b"\x85\xa3 looks like msgpack at first")
     FILES["msgpack"][0](tmp_path / "a.msgpack")
     assert_same(load(tmp_path), TREE)
     FILES["safetensors"][0](tmp_path / "b.safetensors")

@@ -131,6 +131,14 @@ def test_http_statuses_keep_their_meaning_and_no_secret(web, status, kind, words
         assert "hunter2" not in str(caught.value)
 
 
+def test_a_busy_bucket_is_transient_at_once(web, monkeypatch):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", web.url)
+    web.status = 503
+    with pytest.raises(TransientError, match="503"):
+        fingerprint("gs://bucket/c")
+    assert len(web.requests) == len(set(web.requests))
+
+
 def test_a_cut_download_is_transient(web):
     web.cut = 20
     with pytest.raises(TransientError):

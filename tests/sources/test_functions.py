@@ -87,7 +87,9 @@ def test_select_takes_a_subtree_of_nested_or_flat_keys(project):
     save(project, {"runs": [{"layer.w": np.float32([3])}]})
     project.trace(CHECKPOINT | {"select": "runs/0"}, inputs=X)
     project.assert_computes(lambda x: 3 * x)
-    with pytest.raises(ColdchainError, match=r"no 'ema' there\. It has: runs"):
+    with pytest.raises(ColdchainError, match=r"(?s)KeyError: 'layer\.w'.*top-level keys are: runs"):
+        project.trace(CHECKPOINT, inputs=X)
+    with pytest.raises(ColdchainError, match=r"no 'ema' there\. It has: 0"):
         project.trace(CHECKPOINT | {"select": "ema"}, inputs=X)
 
 
@@ -143,7 +145,8 @@ def test_selecting_outputs_drops_what_the_others_need(project, reads):
         ((1, 0), "def f(p, x): return p[1] - p[0] * x"),
         (
             "ba",
-            "import typing\nclass P(typing.NamedTuple):\n    a: int\n    b: int\n    def on(s, x): return s[1] - s[0] * x\ndef f(p: P, x): return p.on(x)",
+            "import typing\nclass P(typing.NamedTuple):\n    a: int\n    b: int\n"
+            "    def on(s, x): return s[1] - s[0] * x\ndef f(p: P, x): return p.on(x)",
         ),
     ],
 )

@@ -47,7 +47,8 @@ for name, model, weights, want in [
     ("apply", Linen().apply, variables, Linen().apply(variables, x)),
     ("nnx", built, None, built.layer(x)),
 ]:
-    pathlib.Path(f"{name}.json").write_text(in_memory.write(model, weights, pathlib.Path(name)).model_dump_json(exclude_defaults=True))
+    source = in_memory.write(model, weights, pathlib.Path(name))
+    pathlib.Path(f"{name}.json").write_text(source.model_dump_json(exclude_defaults=True))
     np.save(name, want)
 """
 

@@ -141,6 +141,13 @@ def test_ambiguity_lists_the_candidates_and_select_settles_it(project, linen):
     project.assert_computes(lambda x: net.apply(variables | {"params": ema}, x))
 
 
+def test_select_need_not_name_a_checkpoint_s_only_item(project, linen):
+    net, variables = linen
+    save(project, {"state": training_state(variables, ema=(ema := trained(variables["params"], 2)))})
+    assert trace(project, select="state/ema") == trace(project, select="ema")
+    project.assert_computes(lambda x: net.apply(variables | {"params": ema}, x))
+
+
 def test_a_mismatch_lists_missing_extra_and_misshapen_paths(project, linen):
     _, variables = linen
     params = variables["params"]

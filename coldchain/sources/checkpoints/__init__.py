@@ -41,13 +41,13 @@ def read_tree(path: Path) -> Tree:
 
 
 def _read_folder(folder: Path) -> Tree:
-    from coldchain.sources.checkpoints import formats, orbax_folders
+    from coldchain.sources.checkpoints import formats, layout, orbax_folders
 
     if indexes := list(folder.glob(f"*{formats.INDEX_SUFFIX}")):
         return read_tree(indexes[0])
     if orbax_folders.holds_tree(folder):
         return orbax_folders.read(folder)
-    items = {item.name: item for item in sorted(folder.iterdir())}
+    items = {item.name: item for item in sorted(folder.iterdir()) if layout.TEMPORARY not in item.name}
     trees = {name: orbax_folders.read(item) for name, item in items.items() if orbax_folders.holds_tree(item)}
     if not trees:
         is_saved_model = "saved_model.pb" in items
@@ -57,5 +57,6 @@ def _read_folder(folder: Path) -> Tree:
             f"but {', '.join(list(items)[:8]) or 'nothing'}. {fix}."
         )
     # Orbax gives a lone tree one of these names itself. Names that the user gave are part of the tree.
-    unnamed = len(trees) == 1 and ("default" in trees or "orbax.checkpoint" in items)
-    return next(iter(trees.values())) if unnamed else trees
+    name, first = next(iter(trees.items()))
+    unnamed = name == "default" or "orbax.checkpoint" in items or (folder / name / layout.STEP_METADATA).exists()
+    return first if len(trees) == 1 and unnamed else trees

@@ -14,10 +14,19 @@ CHUNKED = "__msgpack_chunked_array__"
 CONSTANTS = {0xC0: None, 0xC2: False, 0xC3: True}
 NUMBERS = dict(zip(range(0xCA, 0xD4), "fdBHIQbhiq", strict=True))
 SIZED = {
-    0xC4: ("bytes", "B"), 0xC5: ("bytes", "H"), 0xC6: ("bytes", "I"),
-    0xC7: ("extension", "B"), 0xC8: ("extension", "H"), 0xC9: ("extension", "I"),
-    0xD9: ("text", "B"), 0xDA: ("text", "H"), 0xDB: ("text", "I"),
-    0xDC: ("list", "H"), 0xDD: ("list", "I"), 0xDE: ("map", "H"), 0xDF: ("map", "I"),
+    0xC4: ("bytes", "B"),
+    0xC5: ("bytes", "H"),
+    0xC6: ("bytes", "I"),
+    0xC7: ("extension", "B"),
+    0xC8: ("extension", "H"),
+    0xC9: ("extension", "I"),
+    0xD9: ("text", "B"),
+    0xDA: ("text", "H"),
+    0xDB: ("text", "I"),
+    0xDC: ("list", "H"),
+    0xDD: ("list", "I"),
+    0xDE: ("map", "H"),
+    0xDF: ("map", "I"),
 }
 FIXED = {
     **{0x80 + size: ("map", size) for size in range(16)},

@@ -3,11 +3,18 @@
 import re
 from typing import Literal
 
-HEAD_BYTES = 1024
+HEAD_BYTES = 16384
 INDEX_SUFFIX = ".safetensors.index.json"
 MAX_HEADER_BYTES = 100_000_000  # the safetensors limit
 
 Format = Literal["safetensors", "index", "npz", "msgpack", "pickle"]
+
+
+def holds_weights(head: bytes) -> bool:
+    """For picking among the files of a folder, where other binary data may happen to start like msgpack."""
+    if format_of(head) == "msgpack":
+        return bool(re.search(rb"\x93[\x90-\x9f].{0,80}[\xa4-\xb2](b?float|u?int|bool|complex)", head, re.DOTALL))
+    return format_of(head) in ("safetensors", "npz")
 
 
 def format_of(head: bytes) -> Format | None:
@@ -16,7 +23,7 @@ def format_of(head: bytes) -> Format | None:
     if head.startswith(b"PK\x03\x04"):
         first_member = head[30 : 30 + int.from_bytes(head[26:28], "little")]
         return "npz" if first_member.endswith(b".npy") else "pickle" if first_member.endswith(b".pkl") else None
-    if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"(weight_map"|metadata"\s*:\s*\{)', head):
+    if re.match(rb'(\xef\xbb\xbf)?\s*\{.*"weight_map"', head, re.DOTALL):
         return "index"
     if re.match(rb"\x80[\x02-\x05]|\(dp0\n|\}q\x00", head) or (head.startswith(b"\x93NUMPY") and b"'|O'" in head):
         return "pickle"

@@ -5,14 +5,14 @@ import re
 from pathlib import PurePosixPath
 
 from coldchain.errors import ColdchainError
-from coldchain.sources.checkpoints.formats import HEAD_BYTES, INDEX_SUFFIX, format_of
+from coldchain.sources.checkpoints.formats import HEAD_BYTES, INDEX_SUFFIX, format_of, holds_weights
 from coldchain.sources.listing import Entry
 
 COMMITTED = "commit_success.txt"
 STEP_METADATA = "_CHECKPOINT_METADATA"
 TEMPORARY = ".orbax-checkpoint-tmp"
 WHOLE_FOLDERS = {"_METADATA", STEP_METADATA, COMMITTED, "manifest.ocdbt", "saved_model.pb", "saved_model.pbtxt"}
-STEP = re.compile(r"(?P<prefix>.*[_-]|)(?P<number>\d+)")
+STEP = re.compile(r"([^.]*[_-])?(?P<number>\d+)")
 
 
 def choose(root: Entry, step: int | None) -> Entry:
@@ -25,9 +25,9 @@ def choose(root: Entry, step: int | None) -> Entry:
         raise ColdchainError(f"source.step is {step}, but {root.name} is not a folder of steps. Remove source.step.")
     if TEMPORARY in root.name or (STEP_METADATA in children and not _is_finished(root, [])):
         raise ColdchainError(f"The checkpoint {root.name} is unfinished. Wait until it is written, or take another.")
-    if any(TEMPORARY in name for name in children) and all(TEMPORARY in name for name in children):
+    if children and all(TEMPORARY in name for name in children):
         raise ColdchainError(f"{root.name} holds no finished checkpoint yet. Wait until one is written.")
-    if WHOLE_FOLDERS & children.keys() or "checkpoint" in children:
+    if WHOLE_FOLDERS & children.keys() or ("checkpoint" in children and not children["checkpoint"].is_folder):
         return root
     return _lone_checkpoint(root, children) or root
 
@@ -62,7 +62,7 @@ def weight_map(text: bytes, name: str) -> dict[str, str]:
 
 def _step_number(name: str) -> int | None:
     match = STEP.fullmatch(name)
-    return int(match["number"]) if match and TEMPORARY not in name else None
+    return int(match["number"]) if match else None
 
 
 def _steps(root: Entry, children: dict[str, Entry]) -> dict[int, Entry]:
@@ -108,9 +108,9 @@ def _lone_checkpoint(root: Entry, children: dict[str, Entry]) -> Entry | None:
     files = {name: entry for name, entry in children.items() if not entry.is_folder and not name.startswith(".")}
     found = [name for name in files if name.endswith(INDEX_SUFFIX)]
     if not found:
-        formats = {name: format_of(entry.read(HEAD_BYTES)) for name, entry in files.items()}
-        found = [name for name, kind in formats.items() if kind not in (None, "pickle", "index")]
-        found = found or [name for name, kind in formats.items() if kind == "pickle"][:1]
+        heads = {name: entry.read(HEAD_BYTES) for name, entry in files.items()}
+        found = [name for name, head in heads.items() if holds_weights(head)]
+        found = found or [name for name, head in heads.items() if format_of(head) == "pickle"][:1]
     if len(found) > 1:
         raise ColdchainError(
             f"{root.name} holds several checkpoints: {', '.join(found[:20])}. Point source.checkpoint at one of them."

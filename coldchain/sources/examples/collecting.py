@@ -10,7 +10,7 @@ from coldchain.config.schema import Config, EntryPoint
 from coldchain.errors import ColdchainError
 from coldchain.graph.ir import DEFAULT_ENTRY
 from coldchain.results import Example, Signature, TensorSpec
-from coldchain.sources import sizes
+from coldchain.sources import sizes, user_code
 from coldchain.sources.examples import making, reading, splitting
 from coldchain.store.arrays import Arrays, put_arrays, read_arrays
 
@@ -21,6 +21,8 @@ SIZES_SEEN = 32
 
 def collect(config: Config, signatures: dict[str, Signature]) -> list[Example]:
     """Every entry point's examples, in order. Each dynamic dimension runs at two sizes or more."""
+    if config.source.saved_model or config.source.keras:  # the JAX frontend has done this before loading the model
+        user_code.unload()
     main = DEFAULT_ENTRY if DEFAULT_ENTRY in signatures else next(iter(signatures))
     examples = []
     for name, signature in signatures.items():

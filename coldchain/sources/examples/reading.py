@@ -1,7 +1,6 @@
 """Where examples come from: .npz and .npy files, folders of images, and functions that yield them."""
 
 import dataclasses
-import re
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -11,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from coldchain.config.schema import EntryPoint, Images
+from coldchain.config.values import CODE_REFERENCE
 from coldchain.errors import ColdchainError
 from coldchain.filesystems import is_local, open_url
 from coldchain.redaction import redact
@@ -40,7 +40,7 @@ class Given:
 def given(entry: EntryPoint, inputs: dict[str, TensorSpec]) -> Iterator[Given]:
     """Each is readable only until the next is asked for."""
     for source in entry.examples:
-        if isinstance(source, str) and re.search(r"^[^:]*:[\w.]+$|\.py:[\w.]+$", source) and not Path(source).exists():
+        if isinstance(source, str) and CODE_REFERENCE.fullmatch(source):
             yield from _yielded(source, entry, inputs)
             continue
         with _local(source if isinstance(source, str) else source.images) as path:
@@ -141,8 +141,9 @@ def _by_name(place: str, found: dict[str, Any], entry: EntryPoint, inputs: dict[
     wanted = [*inputs, *([entry.labels] if entry.labels else [])]
     keys = {name: paths[name] if paths.get(name) in found else name for name in wanted}
     if missing := [name for name, key in keys.items() if key not in found]:
+        has = ", ".join(map(repr, found)) or "none"
         raise ExampleError(
-            f"{place} has no array named {', '.join(map(repr, missing))}; it has {', '.join(map(repr, found)) or 'none'}. "
+            f"{place} has no array named {', '.join(map(repr, missing))}; it has {has}. "
             f"Give one array for each of {', '.join(wanted)}, as in numpy.savez(file, {missing[0]}=...)."
         )
     return {name: found[key] for name, key in keys.items()}

@@ -17,6 +17,8 @@ from coldchain.config.schema import Config
 from coldchain.errors import ColdchainError
 from coldchain.sources import examples, sizes, user_code
 from coldchain.sources.jax.calling import Entry, Program
+from coldchain.sources.jax.matching import listed
+from coldchain.sources.jax.models import Function
 from coldchain.sources.jax.symbols import COMPARISON, in_own_words, inequalities, symbols, unproved_reshapes
 from coldchain.sources.sizes import Sizes
 from coldchain.sources.user_code import ModelCodeError
@@ -60,7 +62,7 @@ class _Search:
         if self.entry.adapt_to(failure.__cause__):
             return []
         if not self.entry.dimensions:
-            raise _with_advice(failure)
+            raise _with_advice(failure, self.entry)
         if found := self.multiples(complaint) or self.least_size(complaint, failure):
             return found
         first = self.samples[0]
@@ -95,7 +97,7 @@ class _Search:
         """For each dimension, the smallest step from an example's size at which the model works again."""
         first = self.samples[0]
         if at_example := self.failure_at(first):
-            raise _with_advice(at_example)
+            raise _with_advice(at_example, self.entry)
         found = []
         for word in self._mentioned(complaint):
             common = math.gcd(*(sample[word] for sample in self.samples))
@@ -130,6 +132,8 @@ class _Search:
     def refusal(self, words: list[str], failure: ModelCodeError, constraint: str | None) -> ColdchainError:
         fixed = ", ".join(f"{self.samples[0][word]} for {word}" for word in words)
         fixes = [f"Give a fixed size in `inputs` ({fixed}), or rewrite that line so that it works for any size."]
+        if len(words) > 1:
+            fixes.append("If these always have the same size, give them the same word.")
         if constraint:
             fixes.append(f'Or, if the release only has to serve such sizes, add `constraints: ["{constraint}"]`.')
         details = user_code.describe(failure.__cause__ or failure)
@@ -185,11 +189,18 @@ def _is_users_comparison(failure: ModelCodeError) -> bool:
     return bool(COMPARISON.search(str(error))) and callers[-1] in user_code.frames(error)
 
 
-def _with_advice(failure: ModelCodeError) -> ModelCodeError:
+def _with_advice(failure: ModelCodeError, entry: Entry) -> ModelCodeError:
     if any(sign in str(failure) for sign in TRAINING_MODE_SIGNS):
         advice = "If the module is in training mode, switch that off with source.call_args, such as `{train: false}`."
     elif type(failure.__cause__).__name__.startswith(("Tracer", "Concretization", "NonConcrete")):
         advice = "The model must work under jax.jit: use jnp.where or lax.cond for choices that depend on values."
+    elif isinstance(entry.model, Function) and isinstance(saved := entry.model.use.saved, dict):
+        advice = (
+            "Check the model's code and `inputs`. A function gets the checkpoint as saved, or the part that "
+            f"source.select names; its top-level keys are: {listed(map(str, saved))}."
+        )
+    elif isinstance(entry.model, Function) and entry.model.use.saved is None:
+        advice = "Check the model's code and `inputs`. With no source.checkpoint, a function gets only the inputs."
     else:
         advice = "Check the model's code, and that `inputs` and the checkpoint are the ones that it expects."
     failure.args = (f"{failure}\n{advice}",)

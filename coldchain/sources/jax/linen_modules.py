@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from flax import linen, traverse_util
+from flax import linen
 
-from coldchain.sources.checkpoints.tensors import Tree, nest
-from coldchain.sources.jax import matching
-from coldchain.sources.jax.models import NO_CHECKPOINT, Model
+from coldchain.sources.checkpoints.tensors import Tree
+from coldchain.sources.jax import matching, structure
+from coldchain.sources.jax.models import Model
 
 LEARNED = ("params", "batch_stats")  # other collections may be ones that only `init` writes
 
@@ -21,16 +21,16 @@ class Linen(Model):
             )
             return linen.meta.unbox(created)
 
-        wanted = {
-            collection: {
-                path: leaf.shape for path, leaf in traverse_util.flatten_dict(tree).items() if hasattr(leaf, "shape")
-            }
-            for collection, tree in jax.eval_shape(initial, inputs).items()
+        abstract = jax.eval_shape(initial, inputs)
+        self.layouts = {name: jax.tree.structure(tree) for name, tree in abstract.items()}
+        wanted: matching.Wanted = {
+            name: {structure.path_of(keys): leaf.shape for keys, leaf in jax.tree.leaves_with_path(tree)}
+            for name, tree in abstract.items()
         }
-        saved = None if self.use.saved is NO_CHECKPOINT else self.use.saved
         optional = wanted.keys() - LEARNED
-        found = matching.match(saved, self.use.select, wanted, optional, refuse_extra=self.use.uses_all_weights)
-        return nest(((collection, *path), leaf) for collection in found for path, leaf in found[collection].items())
+        found = matching.match(self.use.saved, self.use.select, wanted, optional, self.use.uses_all_weights)
+        return {name: list(leaves.values()) for name, leaves in found.items() if len(leaves) == len(wanted[name])}
 
     def apply(self, variables: Tree, arguments: list[Any]) -> Any:
-        return self.target.apply(variables, *arguments, method=self.method(), **self.use.call_args)
+        collections = {name: jax.tree.unflatten(self.layouts[name], leaves) for name, leaves in variables.items()}
+        return self.target.apply(collections, *arguments, method=self.method(), **self.use.call_args)

@@ -20,7 +20,7 @@ LISTED = 12
 
 def selected(tree: Tree, select: str | None) -> Tree:
     """The subtree at a path. In a flat dict, that is the keys which start with it, without that start."""
-    remaining = _parts([select]) if select else ()
+    remaining = _selection(tree, select)
     while remaining:
         children = dict(enumerate(tree)) if isinstance(tree, list | tuple) else tree if isinstance(tree, dict) else {}
         keys = {key: _parts([key]) for key in children}
@@ -29,9 +29,10 @@ def selected(tree: Tree, select: str | None) -> Tree:
         elif within := [key for key, parts in keys.items() if parts[: len(remaining)] == remaining]:
             return {re.split(r"[./]", key, maxsplit=len(remaining))[-1]: children[key] for key in within}
         else:
-            choices = _listed(dict.fromkeys(parts[0] for parts in keys.values() if parts)) or "nothing"
+            choices = listed(dict.fromkeys(parts[0] for parts in keys.values() if parts)) or "nothing"
             raise ColdchainError(
-                f"source.select is {select!r}, but the checkpoint has no {'/'.join(remaining)!r} there. It has: {choices}."
+                f"source.select is {select!r}, but the checkpoint has no {'/'.join(remaining)!r} there. "
+                f"It has: {choices}."
             )
     return tree
 
@@ -47,13 +48,13 @@ def match(
     """The saved leaf for each wanted path. With `shared_root`, all collections may lie mixed in one subtree."""
     required = sorted((name for name in wanted if name not in optional and wanted[name]), key=lambda n: n != "params")
     if tree is None and required:
-        paths = _listed("/".join(path) for path in wanted[required[0]])
+        paths = listed("/".join(path) for path in wanted[required[0]])
         raise ColdchainError(f"The module has weights ({paths}), but there is no checkpoint. Set source.checkpoint.")
     if tree is None:
         return {}
     selected(tree, select)
     saved = _Saved(tree)
-    within = _parts([select]) if select else ()
+    within = _selection(tree, select)
     root = saved.main_root(wanted[required[0]], within, required[0]) if required else within
     roots = dict.fromkeys(required[:1], root)
     for name in (name for name in wanted if name not in roots):
@@ -69,7 +70,7 @@ def match(
 
 
 def mismatch(problems: dict[str, list[str]]) -> ColdchainError:
-    lines = [f"  {kind}: {_listed(paths)}" for kind, paths in problems.items() if paths]
+    lines = [f"  {kind}: {listed(paths)}" for kind, paths in problems.items() if paths]
     fix = "Check source.model, source.args and `inputs`; source.select picks another part of the checkpoint."
     if len(lines) == 1 and problems.get("extra"):
         fix += " If a Linen module is meant to leave them unused, set `source.method: __call__`."
@@ -143,9 +144,9 @@ class _Saved:
                 used.add(full := self.find(root, path))
                 if full is None:
                     missing += [] if name in optional else ["/".join((*root, *path))]
-                elif self._fits(full, shape) or (name in optional and name != "constants"):
+                elif self._fits(full, shape):
                     found[name][path] = self.leaves[full]
-                else:
+                elif name not in optional:
                     has = list(getattr(self.leaves[full], "shape", ()))
                     misshapen.append(f"{'/'.join((*root, *path))} is {has} but the model needs {list(shape or ())}")
         starts = {root for name, root in roots.items() if name not in optional}
@@ -169,16 +170,23 @@ def _is_weight(path: TreePath, leaf: Any) -> bool:
 
 
 def _ambiguous(name: str, roots: list[TreePath]) -> ColdchainError:
-    candidates = _listed("/".join(root) for root in roots)
+    candidates = listed("/".join(root) for root in roots)
     return ColdchainError(
         f"The checkpoint holds several sets of {name}: {candidates}. Set source.select to one of them."
     )
+
+
+def _selection(tree: Tree, select: str | None) -> TreePath:
+    """The name of a checkpoint's only item, such as Orbax's `state`, may be left out."""
+    path = _parts([select or ""])
+    tops = {_parts([key])[:1] for key in tree} if isinstance(tree, dict) else set()
+    return (*tops.pop(), *path) if path and len(tops) == 1 and path[:1] not in tops else path
 
 
 def _parts(keys: Iterable[object]) -> TreePath:
     return tuple(part for key in keys for part in re.split(r"[./]", str(key)) if part)
 
 
-def _listed(items: Iterable[str]) -> str:
+def listed(items: Iterable[str]) -> str:
     texts = list(items)
     return ", ".join(texts[:LISTED]) + (f" and {len(texts) - LISTED} more" if len(texts) > LISTED else "")

@@ -14,14 +14,12 @@ from coldchain.sources import user_code
 from coldchain.sources.checkpoints.tensors import Tree
 from coldchain.sources.jax import matching, structure
 
-NO_CHECKPOINT = object()
-
 
 @dataclass(frozen=True)
 class Use:
     """How one entry point uses the model."""
 
-    saved: Tree
+    saved: Tree  # None without a checkpoint
     select: str | None
     method: str | None
     call_args: dict[str, Any]
@@ -57,13 +55,13 @@ class Function(Model):
     def variables(self, arguments: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any]) -> Tree:
         if self.use.method:
             raise ConfigError(f"`method` is {self.use.method!r}, but the model is a function, not a module. Remove it.")
-        return [] if self.use.saved is NO_CHECKPOINT else [matching.selected(self.use.saved, self.use.select)]
+        return [] if self.use.saved is None else [matching.selected(self.use.saved, self.use.select)]
 
     def apply(self, variables: Tree, arguments: list[Any]) -> Any:
         return self.target(*variables, *arguments, **self.use.call_args)
 
     def input_classes(self) -> list[Any]:
-        return structure.annotated_classes(self.target, skip=0 if self.use.saved is NO_CHECKPOINT else 1)
+        return structure.annotated_classes(self.target, skip=0 if self.use.saved is None else 1)
 
 
 def load(config: Config, saved: Tree) -> dict[str, Model]:
@@ -103,8 +101,7 @@ def _built(reference: str, args: dict[str, Any] | None, is_own: bool) -> tuple[t
         if is_flax(thing, "nnx") or (is_factory and "flax.nnx" in sys.modules and _takes_rngs(thing)):
             from coldchain.sources.jax import nnx_modules
 
-            thing = nnx_modules.Blueprint.of(thing, args or {}, is_module)
-            return nnx_modules.Nnx, thing
+            return nnx_modules.Nnx, nnx_modules.Blueprint.of(thing, args or {}, is_module)
         if is_class or is_factory:
             thing = thing(**(args or {}))
         if is_flax(thing, "nnx"):

@@ -13,8 +13,8 @@ import numpy as np
 from flax import nnx
 
 from coldchain.sources.checkpoints.tensors import Tree, TreePath
-from coldchain.sources.jax import matching
-from coldchain.sources.jax.models import NO_CHECKPOINT, Model, Use
+from coldchain.sources.jax import matching, structure
+from coldchain.sources.jax.models import Model, Use
 
 RANDOM, CONSTANTS = "rngs", "constants"  # a checkpoint may lack these two groups of state
 
@@ -55,7 +55,7 @@ class Nnx(Model):
         wanted: matching.Wanted = {"params": {}}
         for (path, leaf), group in zip(self.leaves.items(), self.groups, strict=True):
             wanted.setdefault(group, {})[path] = None if group == RANDOM else np.shape(leaf)
-        saved = None if self.use.saved is NO_CHECKPOINT else self.use.saved
+        saved = self.use.saved
         found = matching.match(saved, self.use.select, wanted, {RANDOM, CONSTANTS}, refuse_extra=True, shared_root=True)
         values = {path: leaf for group in found.values() for path, leaf in group.items()}
         if lacking := wanted.get(CONSTANTS, {}).keys() - values.keys():
@@ -91,8 +91,7 @@ def _holds_tracers(module: Any) -> bool:
 
 def _path(keys: Sequence[Any]) -> TreePath:
     """Without the last step, from a variable to its value."""
-    keys = keys[:-1] if isinstance(keys[-1], jax.tree_util.GetAttrKey) else keys
-    return tuple(jax.tree_util.keystr([key], simple=True) for key in keys)
+    return structure.path_of(keys[:-1] if isinstance(keys[-1], jax.tree_util.GetAttrKey) else keys)
 
 
 def _group(item: Any) -> str:

@@ -1,6 +1,5 @@
 """The source model's own answers, from the user's function under jax.jit."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -16,8 +15,7 @@ from coldchain.store.arrays import Arrays, put_arrays, read_arrays
 from coldchain.store.home import home
 from coldchain.validation.error import relative_error
 
-COMPILER_OPTIONS = {"xla_backend_optimization_level": 1, "xla_llvm_disable_expensive_passes": True}
-COMPILED_BYTES = 1 << 29
+COMPILED_BYTES = 64 << 20  # a large model's program takes about 100 kB
 
 
 def compute(session: Session, examples: list[Example]) -> Reference:
@@ -54,9 +52,8 @@ def _doing(example: Example, inputs: Arrays) -> str:
 class _Runner:
     def __init__(self, program: Program) -> None:
         self.program = program
-        compiled = partial(jax.jit, compiler_options=COMPILER_OPTIONS)
-        self.as_written = compiled(self._call)
-        self.in_float32 = compiled(self._call_widened) if lowering.in_float32(program.jaxpr) else None
+        self.as_written = jax.jit(self._call)
+        self.in_float32 = jax.jit(self._call_widened) if lowering.in_float32(program.jaxpr) else None
 
     def _call(self, weights: list[Any], inputs: list[Any]) -> list[Any]:
         return list(self.program.entry.call(dict(zip(self.program.weights, weights, strict=True)), inputs).values())

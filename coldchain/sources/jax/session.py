@@ -54,7 +54,7 @@ class Session:
         self.constraints = list(config.constraints)
         self.programs: dict[str, Program] = {}
         with fetching.opened(snapshot) if config.source.checkpoint else nullcontext() as path:
-            saved = checkpoints.read_tree(path) if path else models.NO_CHECKPOINT
+            saved = checkpoints.read_tree(path) if path else None
             entries = [Entry(name, config.entries[name], model) for name, model in models.load(config, saved).items()]
             self._require_known_dimensions(entries)
             for entry in entries:

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import typing
 from collections import namedtuple
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -63,13 +63,17 @@ def named_outputs(result: Any, selection: dict[str, str] | None) -> dict[str, An
     }
 
 
+def path_of(keys: Sequence[Any]) -> NamePath:
+    return tuple(jax.tree_util.keystr([key], simple=True) for key in keys)
+
+
 def _leaves(value: Any, path: NamePath) -> Iterator[tuple[NamePath, Any]]:
     """Unlike JAX, this also looks into mappings and dataclasses that are not registered as pytrees."""
     if isinstance(value, Mapping):
         children = [(str(key), child) for key, child in value.items()]
     elif not jax.tree_util.all_leaves([value]):
         flat, _ = jax.tree_util.tree_flatten_with_path(value, is_leaf=lambda child: child is not value)
-        children = [(jax.tree_util.keystr(keys, simple=True), child) for keys, child in flat]
+        children = [(path_of(keys)[0], child) for keys, child in flat]
     elif dataclasses.is_dataclass(value):
         children = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     else:
@@ -82,11 +86,9 @@ def _leaves(value: Any, path: NamePath) -> Iterator[tuple[NamePath, Any]]:
 def _as_array(name: str, value: Any) -> Any:
     if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         return jax.random.key_data(value)
-    if not isinstance(value, jax.Array | np.ndarray | np.number | np.bool_ | int | float | complex):
-        if not jax.export.is_symbolic_dim(value):
-            raise ColdchainError(
-                f"The output {name!r} is a {type(value).__name__}, not an array. Leave it out with `outputs`."
-            )
+    is_numeric = isinstance(value, jax.Array | np.ndarray | np.number | np.bool_ | int | float | complex)
+    if not is_numeric and not jax.export.is_symbolic_dim(value):
+        raise ColdchainError(f"The output {name!r} is a {type(value).__name__}. Leave it out with `outputs`.")
     return jnp.asarray(value)
 
 

@@ -14,6 +14,7 @@ from coldchain.sources import fetching
 from coldchain.sources.checkpoints.tensors import Tensor
 from coldchain.store.arrays import Array, map_tensor, put_tensor
 from coldchain.store.cache import remember
+from coldchain.units import size_text
 
 THREADS = 2  # each holds one tensor in memory
 
@@ -42,7 +43,7 @@ def store(tensors: list[Tensor], snapshot: Snapshot) -> dict[Tensor, Weight]:
     dtypes = [abstract(tensor).dtype.name for tensor in tensors]
 
     def copy_all() -> Weights:
-        progress.say(f"reading {sum(tensor.nbytes for tensor in tensors) / 1e6:.1f} MB of weights")
+        progress.say(f"reading {size_text(sum(tensor.nbytes for tensor in tensors))} of weights")
         with ThreadPoolExecutor(THREADS) as threads:
             copied = Weights(items=list(threads.map(_copy, tensors, dtypes)))
         fetching.require_unchanged(snapshot)  # or other bytes would be remembered under this fingerprint

@@ -14,6 +14,7 @@ from coldchain.errors import ConfigError
 from coldchain.sources import checkpoints, fetching, npy
 from coldchain.sources.checkpoints import formats, tensors
 from coldchain.sources.starting import code_search
+from coldchain.units import size_text
 
 LABELS = {"y", "label", "labels", "target", "targets"}
 NARROWED = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
@@ -93,7 +94,7 @@ def _summary(tree: tensors.Tree) -> str:
     found = tensors.tensors_of(tree)
     tops = list(dict.fromkeys(re.split(r"[./]", tensor.name)[0] for tensor in found))
     under = " ".join(", ".join(tops[:6]).split()) + (", ..." if len(tops) > 6 else "")
-    return f"{len(found)} tensors, {sum(tensor.nbytes for tensor in found) / 1e6:.1f} MB, under {under}"
+    return f"{len(found)} tensors, {size_text(sum(tensor.nbytes for tensor in found))}, under {under}"
 
 
 def _models(reference: str | None, folders: list[Path]) -> list[code_search.Found]:
