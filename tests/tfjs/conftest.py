@@ -1,3 +1,4 @@
+import importlib.util
 import shutil
 
 import pytest
@@ -5,6 +6,8 @@ import pytest
 from coldchain.graph.startup import import_tensorflow
 from coldchain.targets.tfjs import chromium
 
+if importlib.util.find_spec("tensorflowjs"):
+    importlib.import_module("tensorflowjs")  # before TensorFlow is imported without Keras
 import_tensorflow()
 
 

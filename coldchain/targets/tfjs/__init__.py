@@ -33,9 +33,6 @@ class TFJS(Format[TFJSTarget]):
 
         legalizing.legalize(model)
 
-    def writes_with_tensorflow(self, target: TFJSTarget) -> bool:
-        return target.writer == "tensorflowjs"
-
     def write(self, model: Model, prepared: Path, target: TFJSTarget, plan: Plan, folder: Path) -> list[Layer]:
         from coldchain.targets.tfjs import official, writing
 

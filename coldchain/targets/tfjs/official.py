@@ -1,4 +1,7 @@
-"""`writer: tensorflowjs`: the official package checks our graph's ops, quantizes its weights and writes the files."""
+"""`writer: tensorflowjs`: the official package checks our graph's ops, quantizes its weights and writes the files.
+
+That package imports Keras through TensorFlow. Our TensorFlow workers hide Keras, so this runs in a plain one.
+"""
 
 from pathlib import Path
 
