@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import support
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tflite.graphs import FORMAT, error, floats, graph_of, kernel, op_counts, parsed, size, tf, write
 
 from coldchain.graph import ops
@@ -144,3 +144,27 @@ def test_the_snippet_runs(options, tmp_path):
     )
     exec(FORMAT.snippet(str(tmp_path), {DEFAULT_ENTRY: signature}), scope := {})
     assert scope["outputs"]["y0"].shape == (1, 256)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+@pytest.mark.parametrize("delegates", ["AUTO", "BUILTIN_WITHOUT_DEFAULT_DELEGATES"])
+def test_no_op_overwrites_a_tensor_that_is_still_needed(dtype, delegates, tmp_path):
+    """Random webs of reshapes and of the ops that LiteRT runs in place."""
+    x = np.arange(12, dtype=dtype)
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        values = [(ops.placeholder(dtype, x.shape), x)]
+        for _ in range(12):
+            (a, a_is), (b, b_is) = (values[max(-len(values), -rng.geometric(0.5))] for _ in range(2))
+            if rng.random() < 0.45:
+                shape = [(12,), (3, 4), (2, 6)][rng.integers(3)]
+                values.append((ops.emit("Reshape", [a, ops.vector(shape)], dtype, shape), a_is.reshape(shape)))
+            elif a.shape == b.shape:
+                values.append((ops.add(a, b), a_is + b_is))
+            else:
+                values.append((ops.sub(7, a), 7 - a_is))
+        total = ops.concat([ops.reshape(value, [12]) for value, _ in values[-3:]], 0)
+        FORMAT.legalize(model := Model({DEFAULT_ENTRY: Graph({"x": values[0][0]}, {"y": total})}))
+        flatbuffer.save(model, path := tmp_path / f"{seed}.tflite")
+        run = Interpreter(str(path), experimental_op_resolver_type=OpResolverType[delegates]).get_signature_runner()
+        assert run(x=x)["y"].tolist() == np.concatenate([want.ravel() for _, want in values[-3:]]).tolist(), seed

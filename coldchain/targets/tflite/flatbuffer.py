@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from coldchain.graph import constants
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model, Node, Value
-from coldchain.targets.tflite import builtins, tensors, versions
+from coldchain.targets.tflite import aliasing, builtins, tensors, versions
 from coldchain.targets.tflite.tensors import Payload
 
 ALIGNMENT = 64  # XNNPACK also reads a little past the end of a tensor, so this much follows the last one
@@ -90,6 +90,7 @@ class _Writer:
 
     def _subgraph(self, graph: Graph, entry: str | None) -> Any:
         running, fixed = constants.split(graph)
+        running += aliasing.second_readers(graph, running)
         values = [*(value for node in running for value in node.outputs), *fixed]
         index = {value: position for position, value in enumerate(values)}
         edges = {value: name for name, value in (*graph.inputs.items(), *graph.outputs.items())} if entry else {}

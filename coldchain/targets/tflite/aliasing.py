@@ -1,0 +1,32 @@
+"""Keep LiteRT from overwriting a tensor that is still needed.
+
+A reshape shares its operand's memory, and some kernels write over an operand that has no other reader. The memory
+planner counts the readers of that operand and of the first tensor in its memory, but not of those in between.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from coldchain.graph import ops
+from coldchain.graph.ir import Graph, Node, Value
+from coldchain.targets.tflite.builtins import type_code
+
+VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "BITCAST")
+IN_PLACE = ("ADD", "SUB", "MUL", "DIV", "SOFTMAX", "DYNAMIC_UPDATE_SLICE")
+
+
+def second_readers(graph: Graph, running: Sequence[Node]) -> list[Node]:
+    """A SHAPE op, which costs nothing, for each view of a shared tensor that would be written over."""
+    readers = Counter([*(x for node in running for x in node.inputs), *graph.outputs.values()])
+    shared: set[Value] = set()
+    for node in running:
+        if node.op in VIEWS and (readers[node.inputs[0]] > 1 or node.inputs[0] in shared):
+            shared.add(node.output)
+    at_risk = [
+        x
+        for node in running
+        if node.op in IN_PLACE
+        for x in node.inputs
+        if x in shared and readers[x] == 1 and (x.size == node.output.size or None in (x.size, node.output.size))
+    ]
+    return [ops.emit("SHAPE", [x], "int32", None, outType=type_code("int32")).node for x in at_risk]
