@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from coldchain.releases.manifest import Manifest
     from coldchain.results import TensorSpec
 
-MOST_ROWS = 60
+MOST_ROWS = 150
 WIDTH = 110
 
 
@@ -47,12 +47,12 @@ def lines(found: "Inspection") -> Iterator[str]:
         listed = ", ".join(f"{op}:{count}" for op, count in by_count)
         yield from _section(f"Ops ({sum(found.ops.values()):,})", [(line,) for line in textwrap.wrap(listed, WIDTH)])
     if found.obstacles:
-        rows = [
+        reasons_by_target = [
             ("" if at else target, line)
             for target, reasons in found.obstacles.items()
             for at, line in enumerate(_wrapped(reasons) or ["nothing found"])
         ]
-        yield from _section("In the way of each target", rows)
+        yield from _section("In the way of each target", reasons_by_target)
     if found.tensors:
         yield "\nA checkpoint holds no ops. `coldchain check CONFIG` tries it with its model."
 
@@ -72,7 +72,7 @@ def _release(manifest: "Manifest") -> Iterator[str]:
 
 
 def _tree(tensors: dict[str, "TensorSpec"]) -> list[tuple[str, str]]:
-    """Every tensor, or else the deepest level of the tree that fits on a screen or two."""
+    """Every tensor, or else the deepest level of the tree that fits on a few screens."""
     paths = {name: name.replace(".", "/").split("/") for name in tensors}
 
     def groups(depth: int) -> dict[str, list[str]]:

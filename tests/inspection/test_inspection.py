@@ -25,7 +25,7 @@ def test_a_checkpoint_shows_its_tree(tmp_path):
     assert found.weight_bytes == {"float32": KERNEL.nbytes, "int32": 4}
     assert "  params/dense/kernel  float32 [64, 32]" in lines(found)
 
-    np.savez(tmp_path / "deep.npz", **{f"params/layer_{i // 50}/w{i}": np.zeros(3) for i in range(100)})
+    np.savez(tmp_path / "deep.npz", **{f"params/layer_{i // 50}/w{i}": np.zeros(3) for i in range(200)})
     assert "  params/layer_1  50 tensors, 150 numbers" in lines(inspect(str(tmp_path / "deep.npz")))
 
 

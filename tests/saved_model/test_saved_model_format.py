@@ -60,7 +60,7 @@ def call(folder, inputs, entry="serving_default"):
 def storage(request, monkeypatch):
     support.started("tensorflow")
     if request.param == "variables":
-        monkeypatch.setattr("coldchain.targets.saved_model.writing.INLINE_LIMIT", 0)
+        monkeypatch.setattr("coldchain.targets.saved_model.writing.INLINE_LIMITS", {"constants": 0})
         monkeypatch.setattr("coldchain.targets.saved_model.variables.SHARD_BYTES", 1)
         monkeypatch.setattr("coldchain.graph.ops.LARGE_BYTES", 16 * 1024)
     return request.param
@@ -99,6 +99,22 @@ def test_a_session_loads_it_as_a_server_does(tmp_path, storage):
         got = session.run(signature.outputs["output"].name, {signature.inputs["ids"].name: IDS})
     assert error(got, TABLE[IDS].reshape(-1, 64) @ KERNEL) < 1e-6
     assert not meta_graph.HasField("object_graph_def")
+
+
+@pytest.mark.parametrize(
+    ("options", "has_variables"),
+    [
+        ({}, False),
+        ({"max_memory": "250MB"}, True),
+        ({"bigquery": "my-project.a.b"}, True),
+        ({"max_memory": "1GB", "weights": "constants"}, False),
+    ],
+)
+def test_large_weights_become_variables_where_memory_counts(tmp_path, options, has_variables):
+    x = ops.placeholder("float32", (1, 1500))
+    kernel = ops.const(RNG.standard_normal((1500, 1500), "float32"))
+    support.write_model(model_of({"x": x}, {"y": ops.matmul(x, kernel)}), "tensorflow", tmp_path, **options)
+    assert (tmp_path / "variables").exists() == has_variables
 
 
 def test_ranks_above_the_kernels_limits():

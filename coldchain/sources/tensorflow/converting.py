@@ -92,7 +92,7 @@ class _Entry:
 
 
 def _placeholder(name: str, spec: TensorSpec) -> Value:
-    shape = spec.shape and tuple(size if isinstance(size, int) else None for size in spec.shape)
+    shape = None if spec.shape is None else tuple(size if isinstance(size, int) else None for size in spec.shape)
     return ops.placeholder(spec.dtype, shape, name)
 
 

@@ -26,7 +26,15 @@ VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 LEAVES = (SAVED, "HashTableV2", *constants.LEAVES)
 PASSED_ON = (
     *("Identity", "IdentityN", "RefIdentity", "Snapshot", "StopGradient", "PreventGradient"),
-    *("ReadVariableOp", "PlaceholderWithDefault", "CheckNumerics", "CheckNumericsV2", "Print", "XlaSharding"),
+    *(
+        "ReadVariableOp",
+        "PlaceholderWithDefault",
+        "CheckNumerics",
+        "CheckNumericsV2",
+        "Print",
+        "XlaSharding",
+        "GuaranteeConst",
+    ),
 )
 RENAMED = {
     "ResourceGatherNd": "GatherNd",

@@ -1,12 +1,9 @@
-"""A Keras model from a .keras or .h5 file, traced for inference. No code in the file is ever run."""
+"""A Keras model, traced for inference."""
 
-import re
-import zipfile
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import h5py
 import keras
 import numpy as np
 import tensorflow as tf
@@ -16,12 +13,10 @@ from coldchain.graph import ops
 from coldchain.graph.ir import DEFAULT_ENTRY, Node, Shape, Value
 from coldchain.sources import names
 from coldchain.sources.tensorflow.inlining import SAVED, Inliner
+from coldchain.sources.tensorflow.keras_files import load
 from coldchain.sources.tensorflow.program import Inlined, Program, Startup
 from coldchain.store.arrays import Array, Arrays
-from coldchain.store.home import scratch
 from coldchain.targets.saved_model.runtime import call_by_name, own_words
-
-EXPORT = "Load it where you trust it and have that code, call model.export('folder'), and use `source.saved_model`."
 
 
 class KerasProgram(Program):
@@ -30,7 +25,7 @@ class KerasProgram(Program):
     def __init__(self, path: Path) -> None:
         self.signatures = [DEFAULT_ENTRY]
         self._path = path
-        self._model = _load(path)
+        self._model = load(path)
         self._structure = _input_structure(self._model)
         self._variables: dict[str, Any] = {}
         self._tables: dict[str, Any] = {}
@@ -92,7 +87,7 @@ class KerasProgram(Program):
         """A mixed-precision model has float32 weights, and is released computing in float32 too."""
         if not _mixed_layers(self._model):
             return self._model
-        model = _load(self._path)
+        model = load(self._path)
         for layer in _mixed_layers(model):
             layer.dtype_policy = "float32"
         return model
@@ -122,44 +117,6 @@ class KerasProgram(Program):
         name = f"lookup_{len(self._tables)}"
         self._tables[name] = tensor
         return Node("HashTableV2", [], [("resource", ())], name=name).output
-
-
-def _load(path: Path) -> Any:
-    if keras.backend.backend() != "tensorflow":
-        raise ColdchainError(f"Keras is set to run on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
-    with scratch() as folder:
-        named = folder / f"model{_suffix(path)}"  # Keras goes by the name, and a URL may end in anything
-        named.symlink_to(path.absolute())
-        try:
-            return keras.saving.load_model(named, compile=False, safe_mode=True)
-        except Exception as error:  # Keras passes on whatever h5py, json or a layer raised
-            raise _explained(path, error) from error
-
-
-def _suffix(path: Path) -> str:
-    if (path / "config.json").is_file():
-        return ""
-    if path.is_file() and zipfile.is_zipfile(path):
-        return ".keras"
-    if path.is_file() and h5py.is_hdf5(path):
-        return ".h5"
-    fix = "Use `source.saved_model` for it." if (path / "saved_model.pb").exists() else "Save it with model.save()."
-    raise ColdchainError(f"{path.name} is truncated, or is not a .keras or .h5 file. {fix}")
-
-
-def _explained(path: Path, error: Exception) -> ColdchainError:
-    words = str(error)
-    if "safe_mode" in words or "unsafe" in words:
-        return UnsupportedError(f"{path.name} has a Lambda layer, whose Python code coldchain does not run. {EXPORT}")
-    if unknown := re.findall(
-        r"(?:Could not locate \w+|Unknown \w+(?: \w+)?:|Could not deserialize \w+) '([^']+)'", words
-    ):
-        return UnsupportedError(
-            f"{path.name} needs the custom object {unknown[-1]}, whose code it does not hold. {EXPORT}"
-        )
-    if "No model config" in words:
-        return ColdchainError(f"{path.name} holds weights but no model. Save it with model.save(), not save_weights().")
-    return ColdchainError(f"Keras {keras.__version__} cannot load {path.name}: {own_words(error)} {EXPORT}")
 
 
 def _input_structure(model: Any) -> Any:

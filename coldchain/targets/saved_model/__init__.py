@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import keyword
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from pydantic import model_validator
 
 from coldchain.config.target import WarehouseTarget
 from coldchain.errors import UnsupportedError
@@ -20,6 +22,15 @@ class SavedModelTarget(WarehouseTarget):
     format: Literal["saved_model"]
     quantize: Literal["none", "auto", "float16", "int8"] = "none"
     """How weights are stored. `int8` has a scale per channel. The model computes in float32 either way."""
+    weights: Literal["constants", "variables"] = "constants"
+    """Where weights of over 8 MB in all lie: in the graph (up to 512 MB), or in the variables file, which loads in
+    far less memory. Default: `variables` with `bigquery` or `max_memory`, otherwise `constants`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _variables_where_memory_counts(cls, given: Any) -> Any:
+        budgeted = isinstance(given, dict) and (given.get("bigquery") or given.get("max_memory"))
+        return {"weights": "variables", **given} if budgeted else given
 
 
 class SavedModel(Format[SavedModelTarget]):
@@ -49,7 +60,7 @@ class SavedModel(Format[SavedModelTarget]):
     def write(self, model: Model, prepared: Path, target: SavedModelTarget, plan: Plan, folder: Path) -> list[Layer]:
         from coldchain.targets.saved_model.writing import write
 
-        return write(model, plan, folder)
+        return write(model, plan, target.weights, folder)
 
     def runtimes(self, target: SavedModelTarget, traced: Traced) -> list[str]:
         return ["tensorflow"]

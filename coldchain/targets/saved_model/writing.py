@@ -21,24 +21,27 @@ from coldchain.targets.saved_model.assembling import assemble
 from coldchain.targets.saved_model.variables import VariablesFile
 from coldchain.targets.saved_model.weights import Weights, inline
 
-INLINE_LIMIT = 8 * 10**6
+INLINE_LIMITS = {"constants": 512 * 10**6, "variables": 8 * 10**6}
 """Above this many bytes of weights, the large ones go in the variables file. TensorFlow takes about 18 times a
-constant's size to load and run it, but holds a variable once. Below the limit, constants fit BigQuery's memory."""
+constant's size to load and run it, but holds a variable once. 8 MB of constants still fit BigQuery's memory."""
 NARROWING = {"none": 1, "float16": 2, "int8": 4}
 
 
-def write(model: Model, plan: Plan, folder: Path) -> list[Layer]:
+def write(model: Model, plan: Plan, layout: str, folder: Path) -> list[Layer]:
     saved = SavedModel(saved_model_schema_version=1)
     meta_graph = saved.meta_graphs.add(meta_info_def={"tags": ["serve"], "tensorflow_version": tf.__version__})
     writer = GraphDefWriter()
+    meta_graph.graph_def.CopyFrom(writer.graph_def)
+    writer.graph_def = meta_graph.graph_def  # written in place, because a copy would double the weights
+
     variables = VariablesFile(folder)
-    weights = Weights(model, plan, inline if _constant_bytes(model, plan) <= INLINE_LIMIT else variables.place)
+    fits_inline = _constant_bytes(model, plan) <= INLINE_LIMITS[layout]
+    weights = Weights(model, plan, inline if fits_inline else variables.place)
     for name, graph in model.entries.items():
         meta_graph.signature_def[name].CopyFrom(_signature(assemble(graph, weights), writer))
     if model.initializer:
         _add_initializer(assemble(model.initializer, weights), writer, meta_graph)
     variables.finish(writer, meta_graph)
-    meta_graph.graph_def.CopyFrom(writer.graph_def)
 
     # An older TensorFlow refuses an attribute that it does not know, even at its default.
     strip_graph_default_valued_attrs(meta_graph)
