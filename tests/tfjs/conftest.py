@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import shutil
 
 import pytest
@@ -7,6 +8,7 @@ from coldchain.graph.startup import import_tensorflow
 from coldchain.targets.tfjs import chromium
 
 if importlib.util.find_spec("tensorflowjs"):
+    os.environ["TFDF_DISABLE_WELCOME_MESSAGE"] = "1"
     importlib.import_module("tensorflowjs")  # before TensorFlow is imported without Keras
 import_tensorflow()
 

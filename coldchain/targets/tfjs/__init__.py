@@ -36,7 +36,8 @@ class TFJS(Format[TFJSTarget]):
     def write(self, model: Model, prepared: Path, target: TFJSTarget, plan: Plan, folder: Path) -> list[Layer]:
         from coldchain.targets.tfjs import official, writing
 
-        return (official if target.writer == "tensorflowjs" else writing).write(model, plan, folder)
+        write = official.write if target.writer == "tensorflowjs" else writing.write
+        return write(model, plan, folder)
 
     def runtimes(self, target: TFJSTarget, traced: Traced) -> Sequence[str]:
         from coldchain.targets.tfjs import preflight

@@ -3,6 +3,7 @@
 That package imports Keras through TensorFlow. Our TensorFlow workers hide Keras, so this runs in a plain one.
 """
 
+import os
 from pathlib import Path
 
 from coldchain.errors import UnsupportedError
@@ -16,6 +17,7 @@ from coldchain.targets.tfjs.reading import ENTRY_POINTS, MAIN_FILE
 
 
 def write(model: Model, plan: Plan, folder: Path) -> list[Layer]:
+    os.environ["TFDF_DISABLE_WELCOME_MESSAGE"] = "1"  # a dependency's greeting imports IPython if output is piped
     import tensorflow as tf
     from google.protobuf.json_format import MessageToDict, ParseDict
     from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef

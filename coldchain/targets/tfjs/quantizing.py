@@ -15,8 +15,6 @@ from coldchain.targets.base import Plan
 KEPT_AS = {"uint8": "uint16", "uint16": "none", "float16": "none"}
 SMALLEST_FACTOR = 2.0**-16
 """A fused bias is divided by its channel's factor, so a dead channel's must not be near zero."""
-UNEVEN_ROWS = 1.5
-"""A dense layer's rows get factors too, once the largest is this many times the smallest."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,8 @@ def _row_factors(array: Array) -> Array | None:
     """Trained transformers meet their few huge inputs with small weights, which a channel's step would drown."""
     squares = np.square(array)
     sizes = np.sqrt(squares @ (1 / np.maximum(squares.sum(0), np.float32(1e-30))))
-    if not sizes.max() > UNEVEN_ROWS * sizes.min():
+    # The narrower the layer, the more its factors cost, and the more its rows differ by chance.
+    if not sizes.max() > max(1.5, 1 + 256 / array.shape[1]) * sizes.min():
         return None
     factors: Array = np.maximum(sizes / sizes.max(), np.float32(2**-8))
     return factors
@@ -101,7 +100,8 @@ def _centred(steps: Array, summed: tuple[int, ...]) -> Array:
     """Whole numbers whose errors nearly cancel in each sum: inputs have a mean, which would add them all up."""
     codes: Array = np.rint(steps)
     bias = steps.mean(summed, keepdims=True) - codes.mean(summed, keepdims=True)
-    return np.rint(np.add(steps, bias, out=codes), out=codes)
+    np.rint(np.add(steps, bias, out=codes), out=codes)
+    return codes
 
 
 def _by_window(steps: Array, summed: tuple[int, ...]) -> Array:

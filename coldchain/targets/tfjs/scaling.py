@@ -32,7 +32,7 @@ def _copy(graph: Graph, factors: Mapping[Value, Factors]) -> Graph:
     copies: dict[Value, Value] = {}
     for node in constants.split(graph)[0]:
         attrs = {key: _copy(attr, factors) if isinstance(attr, Graph) else attr for key, attr in node.attrs.items()}
-        copy = like(node, *(copies.get(value, value) for value in node.inputs), **attrs)
+        copy = like(node, *(copies.get(value, value) for value in node.inputs), op=node.op, **attrs)
         copies |= dict(zip(node.outputs, _with_factors(copy, factors), strict=True))
     return Graph(
         {name: copies[value] for name, value in graph.inputs.items()},

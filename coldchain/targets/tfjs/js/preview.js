@@ -53,7 +53,7 @@ function showOutput({ name, dtype, shape, values }) {
   if (dtype === "float32" && shape.at(-1) > 1) {
     const row = Array.from(values.slice(0, shape.at(-1)), (value, at) => ({ value, at }));
     const top = row.sort((a, b) => b.value - a.value).slice(0, 5);
-    lines.push(`Largest in the first row: ${top.map(({ value, at }) => `#${at} = ${text(value)}`).join(", ")}`);
+    lines.push(`Largest in the first row:${top.map(({ value, at }) => `\n  #${at}  ${text(value)}`).join("")}`);
   }
   $("pre", element).textContent = lines.join("\n\n");
   return element;

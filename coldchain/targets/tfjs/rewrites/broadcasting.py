@@ -38,17 +38,17 @@ def broadcast_by_multiplying(node: Node) -> Value | None:
 @rewrite("SelectV2", *SLOW)
 def spread_operands(node: Node) -> Value | None:
     result = node.output
-    whole = next((operand for operand in node.inputs if operand.shape == result.shape), None)
-    if not _is_large(result) or (whole is None and result.fixed_shape is None):
+    whole = [operand for operand in node.inputs if operand.shape == result.shape]
+    if not _is_large(result) or not (whole or result.fixed_shape):
         return None
-    shape = ops.vector(result.fixed_shape or ()) if result.size else ops.emit("Shape", [whole], "int32", (result.rank,))
-    # Select tiles every operand. The others repeat one that matches the last axes at full speed.
-    spread = [
-        x
-        if x.shape == result.shape[0 if node.op == "SelectV2" else result.rank - x.rank :]
-        else _spread(x, shape, result.shape) or x
-        for x in node.inputs
-    ]
+    # TF.js runs a Fill of fixed size before everything else, and holds its memory from then on.
+    sizes = ops.emit("Shape", whole[:1], "int32", (result.rank,)) if whole else ops.vector(result.fixed_shape or ())
+
+    def is_fast(x: Value) -> bool:
+        """Select tiles every operand. The others repeat one that matches the last axes at full speed."""
+        return x.shape == (result.shape if node.op == "SelectV2" else result.shape[result.rank - x.rank :])
+
+    spread = [x if is_fast(x) else _spread(x, sizes, result.shape) or x for x in node.inputs]
     return None if spread == node.inputs else like(node, *spread).output
 
 

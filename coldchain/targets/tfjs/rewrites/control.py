@@ -54,7 +54,9 @@ def constants_into_branches(node: Node) -> Replacement:
     if not fixed:
         return None
     branches = {key: _specialized(node.attrs[key], fixed) for key in ("then_branch", "else_branch")}
-    return like(node, condition, *(value for at, value in enumerate(arguments) if at not in fixed), **branches).outputs
+    return like(
+        node, condition, *(value for at, value in enumerate(arguments) if at not in fixed), op=node.op, **branches
+    ).outputs
 
 
 @rewrite("StatelessWhile")

@@ -77,7 +77,7 @@ def clip(node: Node) -> Value:
 def bucketize(node: Node) -> Value:
     """The number of boundaries at or below x."""
     x = ops.cast(node.inputs[0], "float32")
-    passed = op("GreaterEqual", ops.reshape(x, [*ops.sizes(x), 1]), np.float32(node.attrs["boundaries"]))
+    passed = op("GreaterEqual", ops.reshape(x, [*ops.sizes(x), 1]), np.array(node.attrs["boundaries"]))
     return ops.reduce("Sum", ops.cast(passed, "int32"), [x.rank])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
+from typing import Any
 
 from coldchain.graph import constants
 from coldchain.graph.ir import Node, Value
@@ -43,7 +44,7 @@ def raw(value: Value) -> Value:
     return value
 
 
-def like(node: Node, *inputs: Value, op: str | None = None, **attrs: object) -> Node:
+def like(node: Node, *inputs: Value, op: str | None = None, **attrs: Any) -> Node:
     """A node with the same results, from other operands."""
     results = [(value.dtype, value.inferred_shape) for value in node.outputs]
     return Node(op or node.op, inputs, results, node.attrs | attrs, node.name)

@@ -84,11 +84,8 @@ def strided_slice(node: Node) -> Value | None:
         flags = {name: mask >> at & 1 for name, mask in masks.items()}
         axis += skipped + 1 if flags["ellipsis_mask"] else 1 - flags["new_axis_mask"]
         if stride != 1 and not (flags["ellipsis_mask"] or flags["new_axis_mask"] or flags["shrink_axis_mask"]):
-            x = take(
-                x,
-                _positions(ops.sizes(x)[axis], *(ops.slice_(v, [at], [1]) for v in (begin, end)), stride, flags),
-                axis,
-            )
+            start, stop = (ops.slice_(bound, [at], [1]) for bound in (begin, end))
+            x = take(x, _positions(ops.sizes(x)[axis], start, stop, stride, flags), axis)
             masks["begin_mask"] |= 1 << at
             masks["end_mask"] |= 1 << at
     return like(node, x, begin, end, ops.vector([1] * len(strides)), **masks).output

@@ -1,5 +1,7 @@
 """Exact 32-bit integers: wasm divides and negates them as float32, and the cpu backend multiplies in float64."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from coldchain.graph import constants, ops
@@ -72,7 +74,7 @@ def mean(node: Node) -> Value:
     return ops.elementwise("TruncateDiv", total, count)
 
 
-SIMPLE = {
+SIMPLE: dict[str, Callable[..., Value]] = {
     "Neg": lambda x: ops.sub(0, x),
     "Abs": lambda x: ops.elementwise("Maximum", x, ops.sub(0, x)),
     "Square": lambda x: ops.mul(x, x),
@@ -85,7 +87,7 @@ SIMPLE = {
 
 @rewrite(*SIMPLE)
 def in_exact_ops(node: Node) -> Value | None:
-    return SIMPLE[node.op](*node.inputs) if node.output.dtype == "int32" else None  # type: ignore[no-untyped-call]
+    return SIMPLE[node.op](*node.inputs) if node.output.dtype == "int32" else None
 
 
 @rewrite("BitwiseAnd")
