@@ -1,5 +1,6 @@
 """Describe whatever is at a URL, and what would stand in the way of releasing it."""
 
+import json
 import posixpath
 from collections import Counter
 from collections.abc import Callable
@@ -46,9 +47,7 @@ def inspect(url: str) -> Inspection:
             size = sum(target.size for target in found.targets.values())
             signatures = {name: Signature.model_validate(each.model_dump()) for name, each in found.signatures.items()}
             return Inspection(kind="release", size=size, signatures=signatures, release=found)
-    if entry.name in ("saved_model.pb", "saved_model.pbtxt", "model.json") and not url.startswith("http"):
-        url = posixpath.dirname(url) or "."
-    snapshot = fetching.fetch(url, fingerprint=fetching.fingerprint(url))
+        snapshot = _fetch(url, entry)
     with fetching.opened(snapshot) as path, Crew() as crew:
         if any(path.glob("saved_model.pb*")):
             return crew.call("tensorflow", _saved_model, snapshot, path)
@@ -57,6 +56,16 @@ def inspect(url: str) -> Inspection:
         if converted := _converted_file(path):
             return _converted(*converted)
         return _checkpoint(path, snapshot.size)
+
+
+def _fetch(url: str, entry: Entry) -> Snapshot:
+    """A model's main file stands for its folder. A web server lists no folder, but model.json lists its shards."""
+    if entry.name == "model.json" and url.startswith("http"):
+        shards = [name for group in json.loads(entry.read()).get("weightsManifest", []) for name in group["paths"]]
+        return fetching.download({f"model/{name}": entry.sibling(name) for name in (entry.name, *shards)})
+    if entry.name in ("saved_model.pb", "saved_model.pbtxt", "model.json"):
+        url = posixpath.dirname(url) or "."
+    return fetching.fetch(url, fetching.fingerprint(url))
 
 
 def _manifest(entry: Entry) -> manifest.Manifest | None:
@@ -136,7 +145,7 @@ def _saved_model(snapshot: Snapshot, folder: Path) -> Inspection:
     try:
         obstacles = _source(SavedModelFrontend(), snapshot, binding.Request(signatures=main)).obstacles
     except ColdchainError as error:
-        obstacles = {name: [str(error)] for name in (*FORMATS, BIGQUERY)}
+        obstacles = _everywhere(error)
     return Inspection(kind="SavedModel", size=snapshot.size, obstacles=obstacles, **vars(found))
 
 
@@ -144,8 +153,7 @@ def _keras(snapshot: Snapshot) -> Inspection:
     try:
         return _source(KerasFrontend(), snapshot, binding.Request())
     except ColdchainError as error:
-        obstacles = {name: [str(error)] for name in (*FORMATS, BIGQUERY)}
-        return Inspection(kind="Keras model", size=snapshot.size, obstacles=obstacles)
+        return Inspection(kind="Keras model", size=snapshot.size, obstacles=_everywhere(error))
 
 
 def _source(frontend: TensorFlowFrontend, snapshot: Snapshot, request: binding.Request) -> Inspection:
@@ -191,6 +199,10 @@ def _refusal(attempt: Callable[[], None]) -> list[str]:
     except ColdchainError as error:
         return [str(error)]
     return []
+
+
+def _everywhere(error: ColdchainError) -> dict[str, list[str]]:
+    return {name: [str(error)] for name in (*FORMATS, BIGQUERY)}
 
 
 def _failures(verdicts: list[Verdict]) -> list[str]:

@@ -1,4 +1,7 @@
 import json
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -43,6 +46,16 @@ def test_a_converted_model_by_its_folder_or_its_file(tmp_path, runtime, mode, fi
     assert found.weight_bytes[stored] == KERNEL.size and any(op in name for name in found.ops)
     assert list(found.signatures["serving_default"].outputs) == ["scores"]
     assert not any(found.obstacles.values())
+
+
+def test_a_tfjs_model_on_a_web_server(tmp_path):
+    support.write_model(dense(), "wasm", tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            assert inspect(f"http://127.0.0.1:{server.server_port}/model.json") == inspect(str(tmp_path))
+        finally:
+            server.shutdown()
 
 
 def test_a_saved_model_shows_what_each_target_lacks_without_noise(tmp_path):

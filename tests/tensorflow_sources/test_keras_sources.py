@@ -80,8 +80,10 @@ def test_text_and_lookup_layers(keras, tf, source, tmp_path):
 @pytest.mark.parametrize("exported", [False, True])
 def test_recurrent_layers_in_every_format(keras, source, tmp_path, exported):
     layers, ids = keras.layers, keras.Input((None,), dtype="int32", name="ids")
-    steps = layers.Bidirectional(layers.LSTM(6, return_sequences=True))(layers.Embedding(20, 4, mask_zero=True)(ids))
-    model = keras.Model(ids, [steps, layers.GRU(3)(steps)])
+    steps = layers.Bidirectional(layers.LSTM(6, return_sequences=True, dropout=0.2))(
+        layers.Embedding(20, 4, mask_zero=True)(ids)
+    )
+    model = keras.Model(ids, [steps, layers.GRU(3, recurrent_dropout=0.2)(steps)])
     model.export(tmp_path / "saved", verbose=False) if exported else model.save(tmp_path / "model.keras")
     arrays = {"ids": np.array([[4, 9, 1, 0, 0], [3, 3, 19, 2, 7]], "int32")}
     converted = source(arrays, source={"saved_model": "saved"} if exported else KERAS).check(*EVERYWHERE)
@@ -102,6 +104,16 @@ def test_a_stateful_layer_is_refused_by_name(keras, source, tmp_path):
     keras.Sequential(layers).save(tmp_path / "model.keras")
     with pytest.raises(UnsupportedError, match=r"AssignVariableOp of `[^`]*memory.* is stateful"):
         source(source=KERAS)
+
+
+def test_a_layer_that_samples_at_inference_is_refused(keras, source, tmp_path):
+    class Noisy(keras.layers.Dropout):
+        def call(self, x):
+            return super().call(x, training=True)
+
+    keras.Sequential([keras.Input((4,)), Noisy(0.5)]).export(tmp_path / "saved", verbose=False)
+    with pytest.raises(UnsupportedError, match=r"seed_generator.* is stateful"):
+        source(source={"saved_model": "saved"})
 
 
 @pytest.mark.parametrize("name", ["model.keras", "model.h5"])

@@ -142,6 +142,19 @@ def test_tensorflow_1_loops_and_loose_placeholders_are_refused(tf, save_v1, sour
             source(source=SAVED)
 
 
+def test_a_gradient_through_a_loop(tf, save, source):
+    kernel = tf.Variable(np.eye(4, dtype="float32") * 2)
+
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            _, y = tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y @ kernel), (0, x))
+        return tape.gradient(y, x)
+
+    save(gradient, kernel=kernel)
+    np.testing.assert_array_equal(source(source=SAVED).run(x=X)["output_0"], np.full_like(X, 8))
+
+
 def test_choosing_signatures(tf, save, source):
     save({"double": lambda x: {"y": x * 2}, "negate": lambda x: {"y": -x}})
     with pytest.raises(ColdchainError, match=r"double, negate.*source\.signatures"):

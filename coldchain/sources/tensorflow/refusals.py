@@ -1,7 +1,7 @@
 """What cannot be frozen, named all at once and before any weight is read."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from coldchain.errors import UnsupportedError
 from coldchain.graph import attributes
@@ -45,10 +45,11 @@ IN_RESULTS = (
 MOST_NAMED = 5
 
 
-def check(what: str, reached: Iterable[Node], needed: Iterable[Node]) -> None:
+def check(what: str, reached: Iterable[Node], needed: Sequence[Node]) -> None:
     """`reached` are all the ops that would run, and `needed` those that the results are computed from."""
     faults: dict[tuple[str, str], dict[str, None]] = {}
-    findings = [(node, _matching(node, SIDE_EFFECTS)) for node in reached]
+    read = {node.name for node in needed if node.op == SAVED}
+    findings = [(node, _matching(node, SIDE_EFFECTS)) for node in reached if not _advances_unused_seed(node, read)]
     findings += [(node, _matching(node, IN_RESULTS) or _other_fault(node)) for node in needed]
     refused = set()
     for node, fault in findings:
@@ -66,6 +67,16 @@ def check_loading(reached: Iterable[Node]) -> None:
     check("What the SavedModel runs when it is loaded", outside, [])
 
 
+def _advances_unused_seed(node: Node, read: set[str]) -> bool:
+    """Keras's recurrent layers draw their dropout masks even at inference, and then ignore them."""
+    variable = _variable_of(node) or ""
+    return "seed_generator" in variable and variable not in read
+
+
+def _variable_of(node: Node) -> str | None:
+    return node.inputs[0].node.name if node.inputs and node.inputs[0].op == SAVED else None
+
+
 def _matching(node: Node, rules: Iterable[tuple[str, str, str]]) -> tuple[str, str] | None:
     return next(((does, fix) for pattern, does, fix in rules if re.fullmatch(pattern, node.op)), None)
 
@@ -81,7 +92,7 @@ def _other_fault(node: Node) -> tuple[str, str] | None:
 
 
 def _describe(node: Node) -> str:
-    changed = node.inputs[0].node.name if node.inputs and node.inputs[0].op == SAVED else None
+    changed = _variable_of(node)
     return f"{node.op} of `{changed}`" if changed else f"{node.op} at `{node.name}`"
 
 
