@@ -105,8 +105,13 @@ def _fault(got: Array, want: Array) -> str | None:
         return problem
     if want.dtype.kind != "f":
         return None if np.array_equal(got, want) else f"differs in {np.count_nonzero(got != want)} of {want.size}"
-    error = relative_error(got, want)
+    error = relative_error(_flushed(got), _flushed(want))
     return None if error <= MAX_ERROR else f"has an error of {error:.2g}"
+
+
+def _flushed(x: Array) -> Array:
+    """JAX's own arithmetic reads a subnormal float as zero."""
+    return np.where(abs(x) < np.finfo(np.float32).tiny, 0, x)
 
 
 def _stopped(name: str, runtime: str, error: Exception) -> Result:

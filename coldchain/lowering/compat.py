@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import jax
 from jax._src import source_info_util
 from jax._src.export import shape_poly
 from jax._src.interpreters import partial_eval
@@ -70,6 +71,11 @@ def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
 
 def key_implementation(dtype: Any) -> Any:
     return dtype._impl
+
+
+def is_threefry_partitionable(equation: Any) -> bool:
+    """This setting changes every random number. Before 0.12, an equation remembered it."""
+    return bool(getattr(equation.ctx, "threefry_partitionable", jax.config.jax_threefry_partitionable))
 
 
 def terms(dimension: Dimension) -> Iterator[tuple[int, list[Any]]]:

@@ -33,7 +33,7 @@ def _lines(jaxpr: compat.Jaxpr) -> Iterator[str]:
     yield spelled(program.inputs)
     for step in program.steps:
         params = _text(sorted(step.params.items()))
-        random_layout = step.equation.ctx.threefry_partitionable
+        random_layout = compat.is_threefry_partitionable(step.equation)
         yield f"{step.name}{params}({spelled(step.operands)}) {random_layout} -> {spelled(step.results)}"
     yield spelled(program.outputs)
 

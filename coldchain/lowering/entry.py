@@ -1,6 +1,8 @@
 """Lower a whole traced function, or say all that stands in the way."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from coldchain.errors import UnsupportedError
 from coldchain.graph import ops
@@ -13,6 +15,7 @@ from coldchain.lowering.precomputing import remainder
 from coldchain.lowering.program import Step, flatten
 from coldchain.lowering.rules.table import rule_for
 
+LOWERING = Path(__file__).parent
 NOT_AT_THE_EDGES = {
     Kind.COMPLEX: "is complex, which the formats cannot hold. Pass its real and imaginary parts.",
     Kind.KEY: "is a random key. Pass its words, with jax.random.key_data and jax.random.wrap_key_data.",
@@ -69,9 +72,16 @@ def _raise_if_any(refusals: list[tuple[Step, str]]) -> None:
 
 
 def _named(step: Step) -> str:
-    if (origin := step.origin()) is None:
-        return step.name
-    written, frame = origin
-    # Inside a rule that is written in JAX, the step to blame is the user's.
-    name = step.name if written.name in ("jit", "custom_jvp_call", "custom_vjp_call") else written.name
-    return f"{name} at {frame.file_name}:{frame.start_line}"
+    """The primitive and the line to blame: the user's own line, if there is one, before a library's."""
+    for outer in step.callers():
+        if outer.caller and _lies_in(LOWERING, outer.frames()[:1]):  # part of a rule that is written in JAX
+            return _named(outer.caller)
+        if outer.frames():
+            break
+    frames = [frame for outer in step.callers() for frame in outer.frames() if not _lies_in(LOWERING.parent, [frame])]
+    frames.sort(key=lambda frame: "site-packages" in frame.file_name)
+    return f"{step.name} at {frames[0].file_name}:{frames[0].start_line}" if frames else step.name
+
+
+def _lies_in(folder: Path, frames: list[Any]) -> bool:
+    return any(folder in Path(frame.file_name).parents for frame in frames)

@@ -100,7 +100,8 @@ def _reason(error: Exception) -> str:
 
 
 def _outermost(step: Step) -> str:
-    return _outermost(step.caller) if step.caller else str(step.params.get("name", step.name))
+    *_, outermost = step.callers()
+    return str(outermost.params.get("name", outermost.name))
 
 
 def _numbered(prefix: str, items: Sequence[Lowered]) -> dict[str, Value]:

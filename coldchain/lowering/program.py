@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -41,17 +40,20 @@ class Step:
             items = param if isinstance(param, tuple) else (param,)
             yield from (compat.closed(item) for item in items if compat.is_jaxpr(item))
 
-    def origin(self) -> tuple["Step", Any] | None:
-        """The innermost of this step and its callers that a user wrote, and the frame where they did."""
-        frames = list(compat.user_frames(self.equation.source_info.traceback))
-        if frames and Path(__file__).parent not in Path(frames[0].file_name).parents:
-            own = [frame for frame in frames if not _is_library(frame.file_name)]
-            return self, (own or frames)[0]
-        return self.caller.origin() if self.caller else None
+    def callers(self) -> Iterator["Step"]:
+        """This step and those that it lies within, innermost first."""
+        yield self
+        if self.caller:
+            yield from self.caller.callers()
+
+    def frames(self) -> list[Any]:
+        """The Python frames outside JAX that made this step, innermost first. They end at the enclosing `jit`."""
+        return list(compat.user_frames(self.equation.source_info.traceback))
 
     def bind(self, operands: Sequence[Any], **changes: Any) -> list[Any]:
         """Evaluate in JAX. A trace of this keeps the step's source line and layer."""
-        primitive, source = self.equation.primitive, (self.origin() or (self, None))[0].equation.source_info
+        primitive = self.equation.primitive
+        source = next((step for step in self.callers() if step.frames()), self).equation.source_info
         with compat.user_context(source.traceback), self.equation.ctx.manager, jax.named_scope(self.scope):
             results = primitive.bind(*operands, **(self.params | changes))
         return list(results) if primitive.multiple_results else [results]
@@ -86,8 +88,7 @@ class Program:
 
 
 def flatten(jaxpr: compat.Jaxpr, caller: Step | None = None) -> Program:
-    jaxpr = compat.in_plain_primitives(compat.closed(jaxpr))
-    inputs = [Slot(aval) for aval in jaxpr.in_avals]
+    inputs = [Slot(aval) for aval in compat.closed(jaxpr).in_avals]
     steps: list[Step] = []
     outputs = _inline(jaxpr, inputs, caller, steps)
     return Program(inputs, needed(steps, outputs), outputs)
@@ -132,6 +133,7 @@ CALLS: dict[str, Call] = {
 
 
 def _inline(jaxpr: compat.Jaxpr, inputs: list[Slot], caller: Step | None, steps: list[Step]) -> list[Slot]:
+    jaxpr = compat.in_plain_primitives(compat.closed(jaxpr))
     body = jaxpr.jaxpr
     slots = dict(zip(body.invars, inputs, strict=True))
     slots |= {var: Slot(var.aval, value) for var, value in zip(body.constvars, jaxpr.consts, strict=True)}
@@ -145,7 +147,7 @@ def _inline(jaxpr: compat.Jaxpr, inputs: list[Slot], caller: Step | None, steps:
         step = Step(name, equation, read(equation.invars), [], caller, scope)
         if call := _cpu_branch if step.params.get("branches_platforms") else CALLS.get(name):
             callee, operands = call(step.params, step.operands)
-            step.results = _inline(compat.closed(callee), operands, step, steps)
+            step.results = _inline(callee, operands, step, steps)
         else:
             step.results = [Slot(var.aval) for var in equation.outvars]
             steps.append(step)
@@ -160,7 +162,3 @@ def _narrowed(step: Step, used: list[bool]) -> Step:
     operands = [slots[id(atom)] for atom in equation.invars]
     results = [slots.get(id(var)) or Slot(var.aval) for var in equation.outvars]
     return replace(step, equation=equation, operands=operands, results=results)
-
-
-def _is_library(file: str) -> bool:
-    return "site-packages" in file or Path(__file__).parent.parent in Path(file).parents
