@@ -1,5 +1,9 @@
 """Signatures, shared buffers and the layout of the file."""
 
+import subprocess
+import sys
+import tracemalloc
+
 import numpy as np
 import pytest
 import support
@@ -168,3 +172,32 @@ def test_no_op_overwrites_a_tensor_that_is_still_needed(dtype, delegates, tmp_pa
         flatbuffer.save(model, path := tmp_path / f"{seed}.tflite")
         run = Interpreter(str(path), experimental_op_resolver_type=OpResolverType[delegates]).get_signature_runner()
         assert run(x=x)["y"].tolist() == np.concatenate([want.ravel() for _, want in values[-3:]]).tolist(), seed
+
+
+def test_an_input_of_unknown_rank(tmp_path):
+    def function(x):
+        return dense(tf.reshape(x, [-1, 128]))
+
+    write(tmp_path, function, X, shapes=[None])
+    assert error(tmp_path, function, floats(2, 3, 128)) < 1e-5
+
+
+@pytest.mark.parametrize("mode", ["none", "float16", "dynamic"])
+def test_writing_holds_about_one_tensor(mode, tmp_path):
+    x = y = ops.placeholder("float32", (1, 1024))
+    weights = ops.const(floats(1024, 1024))
+    for layer in range(12):
+        y = ops.matmul(y, ops.mul(weights, 1 + layer))
+    FORMAT.legalize(model := Model({DEFAULT_ENTRY: Graph({"x": x}, {"y": y})}))
+    target = FORMAT.options(format="tflite")
+    tracemalloc.start()
+    FORMAT.write(model, tmp_path, target, Plan(mode=mode), tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert size(tmp_path) > 12 * 2**20
+    assert peak < 2.5 * 4 * 2**20
+
+
+def test_writing_and_running_need_no_tensorflow():
+    code = "import sys, coldchain.targets.tflite.writing; sys.exit('tensorflow' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0

@@ -110,7 +110,7 @@ CASES = {
     "boxes": (lambda x: tf.image.non_max_suppression(x, x[:, 0], 9, 0.1), floats(12, 4)),
     "spectrum": (lambda x: tf.abs(tf.signal.rfft(x, [8])), floats(3, 7)),
     "scalars": (lambda x, s: (tf.reshape(x[:1, :1], []) + s, s), X, np.float32(2)),
-    "empty": (lambda x: (x[:0] * 2, tf.concat([x[:0], x], 0), tf.reduce_sum(x[:0], 0)), X),
+    "empty": (lambda x: (x[:0] * 2, tf.zeros((2, 0)), tf.concat([x[:0], x], 0), tf.reduce_sum(x[:0], 0)), X),
     "loop_that_swaps": (counted_loop, X),
     "tensor_lists": (recurrent, X),
     "branch": (lambda x: [tf.cond(x[0, 0] > t, lambda: (x, X), lambda: (x * 2, x * 2)) for t in (-9, 9)], X),

@@ -68,7 +68,7 @@ def _obstacle(node: Node) -> str | None:
     if node.op == "Placeholder":
         return None if node.output.dtype in STORABLE else f"an input of type {node.output.dtype}"
     if node.op not in BUILTINS:
-        return node.op
+        return node.op + (" at an unknown rank" if any(x.inferred_shape is None for x in node.inputs) else "")
     kernel, values = BUILTINS[node.op], [*node.inputs, *node.outputs]
     if node.inputs and (dtype := node.inputs[kernel.operand].dtype) not in kernel.dtypes:
         return f"{node.op} on {dtype}"

@@ -26,8 +26,9 @@ class LiteRT(Runtime):
         self.close()
         with _in_its_own_words("load"):
             interpreter = Interpreter(model_path=str(folder / MAIN_FILE))
-            # A dynamic dimension starts at 1, which need not suit the model: the first call allocates instead.
-            if all(-1 not in detail["shape_signature"] for detail in interpreter.get_input_details()):
+            # What is dynamic starts at size 1 or rank 0, which need not suit the model: then the first call allocates.
+            shapes = [detail["shape_signature"] for detail in interpreter.get_input_details()]
+            if all(len(shape) and -1 not in shape for shape in shapes):
                 interpreter.allocate_tensors()
             self._runners = {name: interpreter.get_signature_runner(name) for name in interpreter.get_signature_list()}
 

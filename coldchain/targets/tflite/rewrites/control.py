@@ -73,7 +73,10 @@ def give_outputs_their_own_tensors(model: Model) -> None:
         taken = set(inputs)
         for at, (name, value) in enumerate(graph.outputs.items()):
             handed_on = graph in bodies and inputs[at] is value
-            if not handed_on and (value in taken or constants.is_constant(value)):
+            if not handed_on and value.size == 0 and value.dtype != "string":
+                # The Python API cannot return an empty tensor that was computed ahead of the call. Casts never are.
+                graph.outputs[name] = ops.emit("CAST", [value], value.dtype, value.shape)
+            elif not handed_on and (value in taken or constants.is_constant(value)):
                 graph.outputs[name] = ops.emit("RESHAPE", [value, shape_of(value)], value.dtype, value.inferred_shape)
             taken.add(value)
 
