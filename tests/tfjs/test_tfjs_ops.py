@@ -332,10 +332,17 @@ def test_answers_as_tensorflow_does(name, dynamic, backend, converted):
 
 def test_refuses_every_missing_op_at_once(traced, tmp_path):
     def function(x, words):
-        return tf.linalg.cholesky(x), tf.math.real(tf.signal.fft(tf.complex(x, x))), tf.equal(words, "a")
+        return (
+            tf.linalg.cholesky(x),
+            tf.math.real(tf.signal.fft(tf.complex(x, x))),
+            tf.equal(words, "a"),
+            tf.cast(x, "uint32"),
+        )
 
     model = traced(function, {"x": floats(2, 2), "words": np.array([b"a"], object)})
-    with pytest.raises(UnsupportedError, match=r"(?s)Cholesky.*Equal on strings.*FFT.*saved_model"):
+    with pytest.raises(
+        UnsupportedError, match=r"(?s)Cholesky.*Equal on strings.*FFT.*uint32 as output 'y3'.*saved_model"
+    ):
         support.write_model(model, "wasm", tmp_path)
 
 

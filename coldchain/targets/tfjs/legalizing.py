@@ -1,7 +1,5 @@
 """An optimized model, in the ops that TF.js has."""
 
-from collections import defaultdict
-
 from coldchain.errors import UnsupportedError
 from coldchain.graph import constants, rewriting
 from coldchain.graph.families import ELEMENTWISE
@@ -46,22 +44,23 @@ def legalize(model: Model) -> None:
     for graph in model.entries.values():
         control.drop_checks(graph)
     rewriting.apply(model, control.REWRITES)
+    objections = narrowing.beyond_int32(model)
     narrowing.narrow(model)
     rewriting.apply(model, at_run_time([*floats.ACTIVATIONS, products.share_tied_tables(model)]))
     rewriting.apply(model, TIDYING + at_run_time(EXPANSIONS))
     rewriting.apply(model, at_run_time(broadcasting.FOR_SPEED))
     rewriting.apply(model, fusing.REWRITES)
     rewriting.apply(model, at_run_time(FINISHING))
-    _refuse_the_rest(model)
+    _refuse_the_rest(model, objections)
 
 
-def _refuse_the_rest(model: Model) -> None:
-    places: dict[str, list[str]] = defaultdict(list)
+def _refuse_the_rest(model: Model, objections: dict[str, str]) -> None:
+    """Each objection comes with the name of the first node that it applies to."""
     for graph in (graph for root in model.roots() for graph in root.graphs()):
         for node in constants.split(graph)[0]:
             if objection := catalog.objection(node):
-                places[objection].append(node.name)
-    if places:
-        lines = [f"  {what}" + (f" (in {names[0]})" if names[0] else "") for what, names in sorted(places.items())]
+                objections.setdefault(objection, node.name)
+    if objections:
+        lines = [f"  {what} (in {name})" if name else f"  {what}" for what, name in sorted(objections.items())]
         advice = "Move these steps out of the model, or release it as `saved_model`."
-        raise UnsupportedError("\n".join(["TF.js cannot run these ops:", *lines, advice]))
+        raise UnsupportedError("\n".join(["TF.js cannot run:", *lines, advice]))

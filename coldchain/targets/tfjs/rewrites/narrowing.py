@@ -9,6 +9,20 @@ from coldchain.targets.tfjs import dtypes
 from coldchain.targets.tfjs.rewrites.guards import at_run_time, guard, like, raw
 
 
+def beyond_int32(model: Model) -> dict[str, str]:
+    """Where uint32 would be read as int32, which turns half its values negative. An input may be cast to int32."""
+    found = {
+        f"uint32 as output {name!r}: return int32 or float32": ""
+        for graph in model.entries.values()
+        for name, value in graph.outputs.items()
+        if value.dtype == "uint32"
+    }
+    for node in (node for root in model.roots() for graph in root.graphs() for node in constants.split(graph)[0]):
+        if any(value.dtype == "uint32" for value in node.inputs) and [out.dtype for out in node.outputs] != ["int32"]:
+            found.setdefault(f"{node.op} on uint32", node.name)
+    return found
+
+
 def narrow(model: Model) -> None:
     rewriting.apply(model, at_run_time([wrap_short_integers]))
     graphs = [graph for root in model.roots() for graph in root.graphs()]
