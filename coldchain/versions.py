@@ -10,7 +10,7 @@ from coldchain.records import digest_of
 
 LIBRARIES = (
     *("coldchain", "jax", "jaxlib", "flax", "numpy", "ml_dtypes", "orbax-checkpoint", "keras"),
-    *("tensorflow", "tensorflowjs", "ai-edge-litert", "litert-quantizer"),
+    *("tensorflow", "tensorflowjs", "ai-edge-litert"),
 )
 
 

@@ -46,7 +46,8 @@ class GraphDefWriter:
         }
         for node in (*graph.nodes(), *ends.values()):
             if node not in self._names:
-                operands = [self.tensor(value) for value in node.inputs]
+                # Grappler makes a control input by putting ^ before an input, which must then have no index.
+                operands = [self.tensor(value).removesuffix(":0") for value in node.inputs]
                 self._write(node, self.graph_def.node.add(), operands, self._names)
         return Exported(
             self.graph_def,
