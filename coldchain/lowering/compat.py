@@ -33,7 +33,7 @@ random_seed = prng.random_seed_impl_base
 random_split = prng.random_split_impl_base
 random_fold_in = prng.random_fold_in_impl_base
 random_bits = prng.random_bits_impl_base
-raw_bits = getattr(prng, "raw_bits_impl_base", None)  # since 0.12
+raw_bits: Any = getattr(prng, "raw_bits_impl_base", None)  # since 0.12
 random_gamma = getattr(random_core, "_gamma_impl_local", None) or random_core._gamma_impl
 
 _DCE_TAKES_LIVE_INPUTS = "live_ins" in inspect.signature(partial_eval.dce_rules[core.primitives.scan_p]).parameters

@@ -56,4 +56,4 @@ def _varies(step: Step) -> bool:
 
 
 def _size(slots: list[Slot]) -> int:
-    return max(math.prod(slot.aval.shape) for slot in slots)  # type: ignore[no-any-return]
+    return max(math.prod(slot.aval.shape) for slot in slots)

@@ -143,7 +143,7 @@ def _inline(jaxpr: compat.Jaxpr, inputs: list[Slot], caller: Step | None, steps:
 
     for equation in body.eqns:
         name = idioms.recognized(equation) or equation.primitive.name
-        scope = "/".join(filter(None, (caller and caller.scope, str(equation.source_info.name_stack))))
+        scope = "/".join(filter(None, (caller.scope if caller else "", str(equation.source_info.name_stack))))
         step = Step(name, equation, read(equation.invars), [], caller, scope)
         if call := _cpu_branch if step.params.get("branches_platforms") else CALLS.get(name):
             callee, operands = call(step.params, step.operands)

@@ -21,6 +21,10 @@ def _complex(site: Site, *parts: Any) -> Any:
     return tuple(part if aval.shape == shape else ops.broadcast_to(part, site.sizes(shape)) for part, aval in pairs)
 
 
+def _part(index: int) -> Rule:
+    return lambda site, z: z[index]
+
+
 def _convert(x: Array, *, new_dtype: Any, **_: Any) -> Array:
     if new_dtype == np.bool_:
         return (x.real != 0) | (x.imag != 0)
@@ -92,14 +96,14 @@ COMPLEX: dict[str, Rule] = {
     "eq": formula(lambda a, b: (a.real == b.real) & (a.imag == b.imag)),
     "exp": formula(lambda z: _polar(jnp.exp(z.real), z.imag)),
     "expm1": formula(_expm1),
-    "imag": lambda site, z: z[1],
+    "imag": _part(1),
     "log": formula(lambda z: lax.complex(jnp.log(abs(z)), _angle(z))),
     "log1p": formula(_log1p),
     "logistic": formula(lambda z: 1 / (1 + jnp.exp(-z))),
     "mul": formula(lambda a, b: complex_product(lax.mul, a, b)),
     "ne": formula(lambda a, b: (a.real != b.real) | (a.imag != b.imag)),
     "pow": formula(_pow),
-    "real": lambda site, z: z[0],
+    "real": _part(0),
     "rsqrt": formula(lambda z: 1 / jnp.sqrt(z)),
     "sign": formula(lambda z: _scaled(z, jnp.where(z == 0, 1, abs(z)))),
     "sin": formula(_sin),

@@ -61,7 +61,7 @@ class Axis:
 
 def sliding(taps: Shape, strides: Shape, padding: Sequence[Shape], spacings: Shape, dilations: Shape) -> list[Axis]:
     settings = zip(taps, strides, padding, spacings, dilations, strict=True)
-    return [Axis(size, stride, *edges, spacing, dilation) for size, stride, edges, spacing, dilation in settings]
+    return [Axis(size, stride, low, high, *gaps) for size, stride, (low, high), *gaps in settings]
 
 
 def padded(image: Array, axes: Sequence[Axis], value: Any = 0) -> Array:

@@ -100,7 +100,7 @@ def _clamped(start: Array, last: compat.Dimension) -> Array:
 
 
 def _gather(
-    x: Array, indices: Array, *, dimension_numbers: Any, slice_sizes: Shape, mode: Mode, fill_value: Any, **_: Any
+    x: Array, indices: Array, *, dimension_numbers: Any, slice_sizes: Shape, mode: Any, fill_value: Any, **_: Any
 ) -> Array:
     numbers, batch = dimension_numbers, indices.shape[:-1]
     batched = dict(zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True))
@@ -131,7 +131,7 @@ def _filled(x: Array, inside: Array, fill: Any) -> Array:
 
 
 def _scatter(
-    merge: Merge, x: Array, indices: Array, updates: Array, *, dimension_numbers: Any, mode: Mode, **params: Any
+    merge: Merge, x: Array, indices: Array, updates: Array, *, dimension_numbers: Any, mode: Any, **params: Any
 ) -> Array:
     if updates.size == 0:
         return x
@@ -160,10 +160,6 @@ def _summed(sign: Callable[[Array, Array], Array]) -> Merge:
 def _combined(combine: Callable[[Array, Array], Array] | None) -> Merge:
     """Updates to one row are brought together by a sort. With no `combine`, the last of them wins, as on a CPU."""
 
-    def within_row(row: Array, earlier: Array, same_row: Array, later: Array) -> list[Array]:
-        assert combine is not None
-        return [same_row, jnp.where(row == same_row, combine(earlier, later), later)]
-
     def merge(table: Array, rows: Array, updates: Array, distinct: bool) -> Array:
         count, dropped = rows.shape[0], int32(table.shape[0])
         sources = arange(count)
@@ -173,7 +169,7 @@ def _combined(combine: Callable[[Array, Array], Array] | None) -> Merge:
             if combine is None:
                 sources = order
             else:
-                updates = running(within_row, [column(rows), take(updates, order)], 0)[1]
+                updates = running(partial(_within_row, combine), [column(rows), take(updates, order)], 0)[1]
             following = lax.pad(rows, np.int32(-1), [(-1, 1, 0)])
             rows = jnp.where(rows != following, rows, dropped)
         source = add_rows(table.shape[0], rows, sources + 1) - 1
@@ -181,6 +177,10 @@ def _combined(combine: Callable[[Array, Array], Array] | None) -> Merge:
         return jnp.where(column(source) >= 0, update if combine is None else combine(table, update), table)
 
     return merge
+
+
+def _within_row(combine: Any, row: Array, earlier: Array, next_row: Array, later: Array) -> list[Array]:
+    return [next_row, jnp.where(row == next_row, combine(earlier, later), later)]
 
 
 def _set_or_apply(*operands: Array, update_jaxpr: Any, update_consts: Sequence[Any], **params: Any) -> Array:

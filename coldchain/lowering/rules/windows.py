@@ -106,29 +106,29 @@ def _reduce_window(*operands: Array, jaxpr: compat.Jaxpr, consts: Sequence[Any],
     return [y.reshape(windows.result_shape) for y in fold(elementwise_function(jaxpr, consts), patches, initial, [2])]
 
 
-def _chosen(windows: Sliding, x: Array, select_prim: Any) -> tuple[Array, Any]:
-    """A mask of the first extreme in each of the patches of x, and what x is padded with."""
+def _chosen(windows: Sliding, x: Array, select_prim: Any) -> Array:
+    """A mask of the first extreme in each of the patches of x."""
     largest = select_prim.name == "ge"
     neutral = lowest(x.dtype) if largest else highest(x.dtype)
     patches = windows.patches(x, neutral)
     best = (lax.argmax if largest else lax.argmin)(patches, 2, np.int32)
-    return lax.expand_dims(best, [2]) == column(arange(patches.shape[2])), neutral
+    return lax.expand_dims(best, [2]) == column(arange(patches.shape[2]))
 
 
 def _select_and_gather_add(tangent: Array, x: Array, *, select_prim: Any, **params: Any) -> Array:
     windows = Sliding(x.shape, params)
-    chosen, _ = _chosen(windows, x, select_prim)
+    chosen = _chosen(windows, x, select_prim)
     return lax.reduce_sum(jnp.where(chosen, windows.patches(tangent, 0), 0), [2]).reshape(windows.result_shape)
 
 
 def _select_and_scatter_add(source: Array, x: Array, *, select_prim: Any, **params: Any) -> Array:
     """Each element of `source` goes to where its window's extreme lies."""
     windows = Sliding(x.shape, params)
-    chosen, neutral = _chosen(windows, x, select_prim)
+    chosen = _chosen(windows, x, select_prim)
     batch, count, taps, channels = chosen.shape
     updates = jnp.where(chosen, source.reshape(batch, count, 1, channels), jnp.zeros((), source.dtype))
     rows = updates.transpose(1, 2, 0, 3).reshape(count * taps, batch * channels)
-    image = windows.padded(x, neutral)
+    image = windows.padded(x, 0)
     space = math.prod(image.shape[1:-1])
     total = add_rows(space, windows.positions(image).ravel(), rows).reshape(space, batch, channels)
     unpadding = [Axis(low=-axis.low, high=-axis.high) for axis in windows.axes]
