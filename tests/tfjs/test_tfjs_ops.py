@@ -266,6 +266,16 @@ NOT_ON_WEBGL = {
         pairs([*WIDE, -(2**31), *integers(40, low=-(2**31), high=2**31)], "int32", DIVISORS),
         (),
     ),
+    "infinite ties": (
+        lambda x: [result for k in (1, 7, 40, 50) for result in tf.math.top_k(x, k)],
+        [rng.choice(np.float32([np.inf, -np.inf, -np.inf, -np.inf, 0, 1]), (8, 50))],
+        (0,),
+    ),
+    "wide reductions": (
+        lambda x: [f(x, 1) for f in (tf.reduce_prod, tf.reduce_sum, tf.reduce_max, tf.cumsum, tf.argmin)],
+        [integers(4, 7, low=-(2**31), high=2**31) | 1],
+        (),
+    ),
     "special values": (
         lambda a, b: [
             tf.maximum(a, b),

@@ -50,6 +50,7 @@ def legalize(model: Model) -> None:
     rewriting.apply(model, TIDYING + at_run_time(EXPANSIONS))
     rewriting.apply(model, at_run_time(broadcasting.FOR_SPEED))
     rewriting.apply(model, fusing.REWRITES)
+    floats.spare_hard_swish(model)
     rewriting.apply(model, at_run_time(FINISHING))
     _refuse_the_rest(model, objections)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from coldchain.graph import constants, ops
 from coldchain.graph.families import either_order
-from coldchain.graph.ir import Node, Value
+from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewriting import rewrite, used_once
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
 
@@ -135,14 +135,12 @@ def gelu_with_erf(node: Node) -> Value | None:
     return None
 
 
-@rewrite("Mul")
-def hard_swish(node: Node) -> Value | None:
-    """In x relu6(x + 3), a NaN comes through the other factor."""
-    for x, gate in either_order(node):
+def spare_hard_swish(model: Model) -> None:
+    """In x relu6(x + 3), a NaN comes through the other factor, so the Relu6 needs no guard."""
+    for x, gate in (pair for node in model.all_nodes() if node.op == "Mul" for pair in either_order(node)):
         relu = _unscaled(gate)
-        if relu.op == "Relu6" and any(value is _unscaled(x) for value in relu.node.inputs[0].node.inputs):
+        if relu.op == "Relu6" and _unscaled(x) in relu.node.inputs[0].node.inputs:
             raw(relu)
-    return None
 
 
 @rewrite("AddV2")
@@ -169,5 +167,5 @@ def _unscaled(value: Value) -> Value:
     return value
 
 
-ACTIVATIONS = [gelu_with_erf, hard_swish, tanh_gate_as_sigmoid]
+ACTIVATIONS = [gelu_with_erf, tanh_gate_as_sigmoid]
 REWRITES = [expand, clip, bucketize, cast, keep_nan_of_either_operand, keep_nan_in_sign, power]

@@ -91,6 +91,18 @@ def strided_slice(node: Node) -> Value | None:
     return like(node, x, begin, end, ops.vector([1] * len(strides)), **masks).output
 
 
+@guard("TopKV2", dtype="float32")
+def top_k_of_finite_keys(node: Node) -> Replacement:
+    """The cpu backend compares by subtracting, so it picks among equal infinities at random. A full sort is right."""
+    x, k = node.inputs
+    if x.shape[-1] is not None and x.shape[-1] == constants.scalar(k):
+        return None
+    largest = float(np.finfo(np.float32).max)
+    keys = ops.elementwise("Maximum", ops.elementwise("Minimum", ops.mul(x, 0.5), largest), -largest)
+    indices = raw(like(node, keys, k).outputs[1])
+    return [_take_by_batch(x, indices, x.rank - 1, x.rank - 1), indices]
+
+
 @guard("PadV2", dtype="int32")
 def pad_with_large_integer(node: Node) -> Value | None:
     """pad(x, c) = pad(x - c, 0) + c. wasm passes c as a float32."""
@@ -211,6 +223,15 @@ def _folded(bound: Value) -> list[int] | None:
 
 
 REWRITES = [
-    *(gather_rows, reverse, strided_slice, pad_with_large_integer, one_hot, booleans_as_integers, update_a_copy),
+    *(
+        gather_rows,
+        reverse,
+        strided_slice,
+        top_k_of_finite_keys,
+        pad_with_large_integer,
+        one_hot,
+        booleans_as_integers,
+        update_a_copy,
+    ),
     *(scatter_add, segment_sum, count_values, band, count_axis_from_the_front, shapes_one_by_one, leave_scalars),
 ]

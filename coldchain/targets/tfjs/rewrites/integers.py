@@ -67,6 +67,27 @@ def power(node: Node) -> Value | None:
     return ops.mul(even, a) if exponent % 2 else even
 
 
+@guard("Prod", dtype="int32")
+def product_by_halves(node: Node) -> Value | None:
+    """Each half of an axis times the other, until one entry is left."""
+    x, listed = node.inputs[0], constants.integers(node.inputs[1])
+    axes = [axis % x.rank for axis in listed or ()]
+    if listed is None or _is_a_size(node.output) or not all(x.shape[axis] for axis in axes):
+        return None
+    for axis in axes:
+        while (size := x.shape[axis] or 0) > 1:
+            low, high, odd = (
+                ops.slice_(
+                    x,
+                    [start * (at == axis) for at in range(x.rank)],
+                    [length if at == axis else -1 for at in range(x.rank)],
+                )
+                for start, length in ((0, size // 2), (size // 2, size // 2), (size - 1, 1))
+            )
+            x = ops.concat([ops.mul(low, high), *[odd] * (size % 2)], axis)
+    return ops.reduce("Sum", x, axes, node.attrs.get("keep_dims", False))
+
+
 @guard("Mean", dtype="int32")
 def mean(node: Node) -> Value:
     total = ops.emit("Sum", node.inputs, "int32", node.output.inferred_shape, **node.attrs)
@@ -142,6 +163,6 @@ def _is_a_size(value: Value) -> bool:
 
 
 REWRITES = [
-    *(multiply, floor_divide, truncated_remainder, truncated_quotient, power, mean),
+    *(multiply, floor_divide, truncated_remainder, truncated_quotient, power, product_by_halves, mean),
     *(in_exact_ops, bitwise_and),
 ]
