@@ -24,7 +24,7 @@ class Gateway(Service):
 
     def understand(self, request):
         request.uploads = None
-        if request.method == "POST" and request.path.startswith("/upload/"):
+        if request.method in ("POST", "PUT") and request.path.startswith("/upload/"):
             named = re.search(rb'"name": ("[^"]*")', request.body[:2000])
             request.uploads = self.resumable.get(request.query.get("upload_id")) or json.loads(named[1])
         return request

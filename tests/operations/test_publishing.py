@@ -11,7 +11,7 @@ from operations.loopback import HANG_UP, google_error
 
 from coldchain.errors import ColdchainError, GateError, TransientError
 from coldchain.releases import manifest, operating
-from coldchain.releases.destinations import resumable
+from coldchain.releases.destinations import uploads
 from coldchain.releases.destinations.base import Destination
 from coldchain.releases.publishing import publish
 from coldchain.store import blobs
@@ -207,19 +207,21 @@ def test_an_upload_cut_midway_is_tried_once_and_resumes(bucket, gcs, answer):
 
 @pytest.mark.parametrize("session", ["open", 404, 410])
 def test_a_large_file_goes_on_from_the_piece_that_was_cut(bucket, gcs, monkeypatch, session, home):
-    monkeypatch.setattr(resumable, "PIECE", 256 << 10)
+    monkeypatch.setattr(uploads, "PIECE", 256 << 10)
     large = candidate(1, LARGE)
 
     def offset(request):
         piece = re.match(r"bytes (\d+)-", request.headers.get("Content-Range", ""))
         return int(piece[1]) if piece and request.uploads.endswith("shard2.bin") else None
 
-    gcs.fault = lambda request: offset(request) == 3 * resumable.PIECE and HANG_UP
+    gcs.fault = lambda request: offset(request) == 3 * uploads.PIECE and HANG_UP
     assert type(failure(bucket.config, large)) is TransientError
     gcs.requests.clear()
-    gcs.fault = lambda request: request.method == "PUT" and session != "open" and google_error(session, "gone")
+    gcs.fault = lambda request: (
+        "*" in request.headers.get("Content-Range", "") and session != "open" and google_error(session, "gone")
+    )
     release = publish(bucket.config, large).release
-    sent = [offset(request) // resumable.PIECE for request in gcs.requests if offset(request) is not None]
+    sent = [offset(request) // uploads.PIECE for request in gcs.requests if offset(request) is not None]
     assert sent == ([3, 4] if session == "open" else [0, 1, 2, 3, 4])
     assert_whole_and_live(bucket, release)
     described = gcs.describe("bucket", f"{bucket.root.removeprefix('bucket/')}/{release}/web/shard2.bin")
