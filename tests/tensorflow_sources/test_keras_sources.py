@@ -90,6 +90,13 @@ def test_recurrent_layers_in_every_format(keras, source, tmp_path, exported):
     np.testing.assert_allclose(converted.run(**arrays)["output_1"], model(arrays["ids"])[1], atol=1e-6)
 
 
+def test_the_digest_does_not_depend_on_what_was_loaded_before(keras, source, tmp_path):
+    keras.Sequential([keras.Input((3, 2)), keras.layers.GRU(2), keras.layers.Dense(2)]).save(tmp_path / "model.keras")
+    first = source(source=KERAS).traced.digest
+    (tmp_path / "model.keras").rename(tmp_path / "again.keras")
+    assert source(source={"keras": "again.keras"}).traced.digest == first
+
+
 def test_mixed_precision_widens_the_budget(keras, source, tmp_path):
     dense = [keras.layers.Dense(16, activation="tanh", dtype="mixed_bfloat16") for _ in range(2)]
     keras.Sequential([keras.Input((16,), name="x"), *dense]).save(tmp_path / "model.keras")

@@ -27,6 +27,7 @@ UNUSED = {r"(Depthwise|Separable)Conv.D": ("kernel_initializer", "kernel_regular
 def load(path: Path) -> Any:
     if keras.backend.backend() != "tensorflow":
         raise ColdchainError(f"Keras is set to run on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
+    keras.utils.clear_session(free_memory=False)  # or automatic names would count the models loaded before
     with scratch() as folder:
         named = folder / f"model{_suffix(path)}"  # Keras goes by the name, and a URL may end in anything
         try:
