@@ -5,6 +5,7 @@ import pytest
 from operations.candidates import candidate_of, config_for, validated
 from operations.fake_bigquery import BigQuery, Model
 from operations.loopback import HANG_UP, google_error
+from operations.project import Project
 
 from coldchain.errors import ColdchainError, GateError, TransientError
 from coldchain.graph.startup import import_tensorflow
@@ -85,6 +86,14 @@ def test_both_formats_are_checked_under_a_staging_name_and_then_go_live(bucket, 
     bigquery.statements.clear()
     assert publish(config_with(bucket), scaling(2)).status == "unchanged"
     assert not bigquery.statements
+
+
+def test_a_whole_run_takes_a_jax_model_into_bigquery(bucket, bigquery, tmp_path):
+    targets = {name: {"format": FORMATS[name], "bigquery": NAMES[name], "quantize": "float16"} for name in NAMES}
+    project = Project(tmp_path, targets=targets, publish={"to": bucket.to})
+    assert all_at(project.run()["release"]) == releases_in(bigquery)
+    for model in bigquery.models.values():
+        np.testing.assert_allclose(model.call({"x": project.x})["output"], project.expected, atol=1e-2)
 
 
 def test_an_unchanged_release_is_imported_when_bigquery_is_added_or_its_model_is_dropped(bucket, bigquery):

@@ -1,5 +1,6 @@
 """Schedules, triggers, work pools and Dask, on the one Prefect server that `coldchain serve` starts."""
 
+import json
 import os
 import re
 import signal
@@ -65,7 +66,7 @@ class Served:
     def status(self, run):
         assert run["state_type"] == "COMPLETED", run["state"]["message"]
         [table] = [artifact["data"] for artifact in self.of_run("artifacts", run) if artifact["type"] == "table"]
-        return re.search(r"released|unchanged|held", table)[0]
+        return json.loads(table)[0]["status"]
 
     @contextmanager
     def schedule_on(self, name):
