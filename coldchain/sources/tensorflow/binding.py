@@ -123,20 +123,7 @@ def name_dimensions(config: Config, entry: str, signature: Signature) -> Signatu
     are taken to be, unless the examples show otherwise."""
     from coldchain.sources.examples import sizes_given
 
-    def worded(specs: dict[str, TensorSpec], shared: dict[tuple[str, int], str]) -> dict[str, TensorSpec]:
-        def word(name: str, axis: int) -> str:
-            return shared.get((name, axis)) or re.sub(r"\W", "_", f"axis_{axis}_of_{name}")
-
-        return {
-            name: TensorSpec(
-                dtype=spec.dtype,
-                shape=spec.shape
-                and tuple(word(name, at) if size == UNNAMED else size for at, size in enumerate(spec.shape)),
-            )
-            for name, spec in specs.items()
-        }
-
-    apart = worded(signature.inputs, {})
+    apart = _worded(signature.inputs, {})
     seen = sizes_given(config, entry, apart)
     shared: dict[tuple[str, int], str] = {}
     words: dict[tuple[int, tuple[int, ...]], str] = {}
@@ -144,15 +131,22 @@ def name_dimensions(config: Config, entry: str, signature: Signature) -> Signatu
         for axis, (size, own) in enumerate(zip(spec.shape or (), apart[name].shape or (), strict=True)):
             if isinstance(own, str):
                 first = size == UNNAMED and not any(at == axis for at, _ in words)
-                word = words.setdefault((axis, tuple(sizes[own] for sizes in seen)), axis_word(axis) if first else own)
+                common = f"axis_{axis}" if axis else "batch"
+                word = words.setdefault((axis, tuple(sizes[own] for sizes in seen)), common if first else own)
                 shared[name, axis] = word
     leading = [word for (axis, _), word in words.items() if axis == 0]
     batched = {(name, 0): leading[0] for name in signature.outputs} if len(leading) == 1 else {}
-    return Signature(inputs=worded(signature.inputs, shared), outputs=worded(signature.outputs, batched))
+    return Signature(inputs=_worded(signature.inputs, shared), outputs=_worded(signature.outputs, batched))
 
 
-def axis_word(axis: int) -> str:
-    return f"axis_{axis}" if axis else "batch"
+def _worded(specs: dict[str, TensorSpec], shared: dict[tuple[str, int], str]) -> dict[str, TensorSpec]:
+    """Each unnamed dimension with the word that it shares, or else one of its own."""
+
+    def shape(name: str, sizes: tuple[int | str, ...]) -> tuple[int | str, ...]:
+        words = [shared.get((name, at)) or re.sub(r"\W", "_", f"axis_{at}_of_{name}") for at in range(len(sizes))]
+        return tuple(word if size == UNNAMED else size for word, size in zip(words, sizes, strict=True))
+
+    return {name: TensorSpec(dtype=s.dtype, shape=s.shape and shape(name, s.shape)) for name, s in specs.items()}
 
 
 def _narrowed(name: str, own: TensorSpec, declared: Declared) -> TensorSpec:

@@ -25,16 +25,8 @@ CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
 LEAVES = (SAVED, "HashTableV2", *constants.LEAVES)
 PASSED_ON = (
-    *("Identity", "IdentityN", "RefIdentity", "Snapshot", "StopGradient", "PreventGradient"),
-    *(
-        "ReadVariableOp",
-        "PlaceholderWithDefault",
-        "CheckNumerics",
-        "CheckNumericsV2",
-        "Print",
-        "XlaSharding",
-        "GuaranteeConst",
-    ),
+    *("Identity", "IdentityN", "RefIdentity", "Snapshot", "StopGradient", "PreventGradient", "GuaranteeConst"),
+    *("ReadVariableOp", "PlaceholderWithDefault", "CheckNumerics", "CheckNumericsV2", "Print", "XlaSharding"),
 )
 RENAMED = {
     "ResourceGatherNd": "GatherNd",

@@ -78,13 +78,9 @@ class SavedModelProgram(Program):
         reached, assets = self._initializing
         refusals.check_loading([*self._restoring, *reached])
         fills = [node for node in reached if node.op in FILLS]
+        paths = {name: value for name, value in self._assigned.items() if value in assets}
         for fill in fills:  # TensorFlow 2 keeps an asset's path in a variable
-            fill.inputs = [
-                self._assigned[value.node.name]
-                if value.op == SAVED and self._assigned.get(value.node.name) in assets
-                else value
-                for value in fill.inputs
-            ]
+            fill.inputs = [paths.get(value.node.name, value) if value.op == SAVED else value for value in fill.inputs]
         return Startup(fills, assets)
 
     def call(self, signature: str, inputs: Arrays) -> Arrays:
