@@ -10,7 +10,7 @@ POOL = "jax.lax.reduce_window(x, 0.0, jax.lax.add, (1, 2, 2, 1), (1, 2, 2, 1), '
 
 
 def trace(project, body, inputs, shape, **options):
-    function = project.define(f"def f(x):\n    b, h, w, c = (*x.shape, 0)[:4]\n    {body}")["f"]
+    function = project.define(f"def f(x):\n    b, h, w, c = (*x.shape, 0, 0)[:4]\n    {body}")["f"]
     if shape:
         options["examples"] = project.examples(x=np.random.default_rng(0).standard_normal(shape))
     project.trace(inputs=inputs, **options)
@@ -21,6 +21,7 @@ def trace(project, body, inputs, shape, **options):
     ("body", "inputs", "shape", "derived"),
     [
         (f"return {POOL}.mean((1, 2))", IMAGE, (2, 16, 12, 2), []),
+        ("return x[:, 1:].reshape(-1)", {"x": {"shape": ["b", "n"]}}, (2, 6), ["b*n - b >= 0"]),
         ("return jax.image.resize(x, (b, 2 * h, 2 * w, c), 'nearest')", IMAGE, (2, 6, 4, 2), []),
         (
             "return x.reshape(b, h // 4, 4, w // 2, 2, c).mean((2, 4))",

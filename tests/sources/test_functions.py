@@ -186,6 +186,21 @@ def test_types_at_the_edges_and_a_16_bit_model_s_own_error(project):
     assert 1e-4 < project.reference.own_error < 5e-2
 
 
+def test_a_factory_of_a_function_with_64_bit_types(project):
+    save(project, {"w": np.array([0.1, 2.0, 3.0])})
+    project.write("""
+        jax.config.update("jax_enable_x64", True)
+        def make(power):
+            return lambda v, x, shift: x**power * v["w"] + shift
+    """)
+    source = CHECKPOINT | {"model": "models.py:make", "args": {"power": 2}, "call_args": {"shift": 1}}
+    assert project.trace(source, inputs=X).weight_bytes == 24
+    project.assert_computes(lambda x: x**2 * [0.1, 2, 3] + 1)
+    project.write("def f(v, x): return v['w'] * 2")
+    assert project.trace(CHECKPOINT, inputs=X).weight_bytes == 12
+    project.assert_computes(lambda _: [0.2, 4, 6])
+
+
 def rewrite(file, old, new):
     """Within the same second and at the same size, which is all that bytecode is checked by."""
     status = file.stat()

@@ -222,3 +222,51 @@ def test_nnx_never_falls_back_on_initial_values(project, nnx_net):
     project.write(NNX.replace("jnp.arange(3.0)", "jax.random.normal(rngs(), (3,))"))
     with pytest.raises(ColdchainError, match="missing: positions"):
         trace(project)
+
+
+NNX_PARTS = """
+    from flax import nnx
+
+    class Net(nnx.Module):
+        def __init__(self, rngs):
+            self.stack = nnx.vmap(lambda key: nnx.Linear(3, 3, rngs=nnx.Rngs(key)))(jax.random.split(rngs(), 2))
+            self.rnn = nnx.RNN(nnx.GRUCell(3, 4, rngs=rngs))
+            self.attention = nnx.MultiHeadAttention(2, 4, dropout_rate=0.5, decode=False, rngs=rngs)
+            self.head = nnx.Sequential(nnx.LayerNorm(4, rngs=rngs), nnx.relu, nnx.Linear(4, 4, rngs=rngs))
+            self.tied = self.head.layers[2]
+            self.gain, self.table = nnx.Param(jnp.array(2.0)), np.arange(4.0)
+
+        def __call__(self, x):
+            x = nnx.scan(lambda layer, x: layer(x), in_axes=(0, nnx.Carry), out_axes=nnx.Carry)(self.stack, x)
+            return self.tied(self.head(self.attention(self.rnn(x[None]))))[0] * self.gain + self.table
+"""
+LINEN_PARTS = """
+    import flax.linen as nn
+
+    class Net(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            gain, shift = self.param("pair", lambda _: (jnp.ones(()), jnp.ones(4)))
+            table = self.variable("tables", "rows", jnp.ones, 4).value
+            return nn.remat(nn.Dense)(4)(nn.RNN(nn.LSTMCell(4))(x[None]))[0] * gain + shift * table
+"""
+
+
+@pytest.mark.parametrize("kind", ["orbax", "msgpack"])
+def test_nnx_with_stacked_recurrent_and_tied_layers(project, kind):
+    net = project.define(NNX_PARTS)["Net"](nnx.Rngs(1))
+    net.eval()
+    save(project, nnx.state(net) if kind == "orbax" else pure(net, nnx.Param), kind)
+    trace(project)
+    project.assert_computes(net)
+
+
+def test_linen_with_lifted_layers_and_a_collection_of_its_own(project):
+    net = project.define(LINEN_PARTS)["Net"]()
+    variables = trained(jax.eval_shape(net.init, jax.random.key(0), ONES))
+    save(project, variables)
+    trace(project)
+    project.assert_computes(lambda x: net.apply(variables, x))
+    save(project, {"params": variables["params"]})
+    with pytest.raises(ColdchainError, match="tables"):
+        trace(project)

@@ -5,6 +5,7 @@ the tree and its small values in a msgpack file, `checkpoint`.
 """
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from coldchain.store.arrays import Array
 
 SEQUENCE_KEY = 1
 PLACEHOLDER = "PLACEHOLDER://"
+GENERATORS = re.compile("threefry2x32|unsafe_rbg|rbg")  # keys of any other kind stay plain bits
 EMPTY = {"Dict": dict, "List": list, "Tuple": tuple}
 
 
@@ -88,8 +90,8 @@ class _Checkpoint:
             except ValueError as error:
                 raise damaged(self.folder, f"{name} cannot be read ({_brief(error)})") from error
 
-        key_kind = self.extras.get(stored_as, {}).get("random_key_impl")
-        return Tensor(name, store.dtype.name, tuple(store.shape), read, key_kind)
+        generator = GENERATORS.search(self.extras.get(stored_as, {}).get("random_key_impl", ""))
+        return Tensor(name, store.dtype.name, tuple(store.shape), read, generator[0] if generator else None)
 
 
 def _with_lists(node: Any) -> Tree:

@@ -10,6 +10,7 @@ import traceback
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 from coldchain import progress
@@ -25,6 +26,7 @@ from coldchain.sources.user_code import ModelCodeError
 
 MOST_ATTEMPTS = 24
 LARGEST_BOUND = 1 << 17
+GRID = (1, 2, 3, 4, 5, 8, 17, 1000, 2**31 - 1)
 TINY = 16  # JAX's own checks may ask that a size is at least a window or a padding
 SIZES_WITHOUT_EXAMPLES = (64, 96, 8, 224)
 TRAINING_MODE_SIGNS = ("InvalidRngError", "ModifyScopeVariableError", "use_running_average", '"deterministic"')
@@ -43,7 +45,7 @@ def trace(entry: Entry, config: Config, constraints: list[str]) -> Program:
             if not doubts or not (assumed := search.bound(doubts) or search.multiples(doubts)):
                 return program
         if assumed:
-            progress.say(f"assuming {' and '.join(assumed)}, without which the model cannot run")
+            progress.say(f"assuming {' and '.join(assumed)}, which the model needs")
         constraints += assumed
     raise ColdchainError(f"The dynamic dimensions of {entry.name} need more than {constraints}. Give them fixed sizes.")
 
@@ -88,6 +90,8 @@ class _Search:
     def bound(self, complaint: str, failure: ModelCodeError | None = None) -> list[str]:
         """An inequality that JAX could not decide, if the model fails, at the same line, where it does not hold."""
         for constraint in self._met(complaint):
+            if self._always_holds(constraint):
+                return [constraint]
             there = (beyond := self._nearest_breach(constraint)) and self.failure_at(beyond)
             if there and (failure is None or _line(there) == _line(failure)):
                 return [constraint]
@@ -148,6 +152,15 @@ class _Search:
             is_new = sizes.words(option) and option not in self.constraints
             if is_new and all(sizes.holds(option, sample) for sample in self.samples):
                 yield option
+
+    def _always_holds(self, constraint: str) -> bool:
+        """JAX cannot prove much of a product, not even that `batch*length - batch` is no less than zero."""
+        words = sorted(sizes.words(constraint))
+        grid = (dict(zip(words, point, strict=True)) for point in product(GRID, repeat=len(words)))
+        is_product = re.search(r"[^\W\d]\w*\)?\*[^\W\d]", constraint) and len(words) <= 4
+        return bool(is_product) and all(
+            sizes.holds(constraint, at) or sizes.broken(self.constraints, at) for at in grid
+        )
 
     def _nearest_breach(self, constraint: str) -> Sizes | None:
         first = self.samples[0]

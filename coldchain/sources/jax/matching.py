@@ -22,6 +22,7 @@ def selected(tree: Tree, select: str | None) -> Tree:
     """The subtree at a path. In a flat dict, that is the keys which start with it, without that start."""
     remaining = _selection(tree, select)
     while remaining:
+        children: dict[Any, Tree]
         children = dict(enumerate(tree)) if isinstance(tree, list | tuple) else tree if isinstance(tree, dict) else {}
         keys = {key: _parts([key]) for key in children}
         if step := next(((key, parts) for key, parts in keys.items() if remaining[: len(parts)] == parts), None):

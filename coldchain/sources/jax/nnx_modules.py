@@ -29,7 +29,7 @@ class Blueprint:
         def build(seed: int) -> Any:
             if is_built:
                 return nnx.clone(thing)
-            parameters = inspect.signature(thing.__init__ if isinstance(thing, type) else thing).parameters
+            parameters = inspect.signature(thing.__init__ if inspect.isclass(thing) else thing).parameters
             takes_rngs = "rngs" in parameters or any(p.kind == p.VAR_KEYWORD for p in parameters.values())
             return thing(**args | ({"rngs": nnx.Rngs(seed)} if takes_rngs else {}))
 
