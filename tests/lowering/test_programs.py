@@ -44,6 +44,11 @@ def on_one_device(x):
     return lax.with_sharding_constraint(x * 2, jax.NamedSharding(mesh, jax.P("data")))
 
 
+def byte_products(a, b):
+    a, b = (abs(x * 200).astype(np.int8) for x in (a, b))
+    return jnp.dot(a, b, preferred_element_type=np.int32), lax.mul(a, a, out_dtype=np.int32)
+
+
 def sample(seed, logits):
     keys = jax.random.split(jax.random.fold_in(jax.random.key(seed[0]), 3))
     return jax.random.categorical(keys[0], logits), jax.random.normal(keys[1], (5,))
@@ -60,6 +65,8 @@ INDEXING = {
     "apply": (lambda x, i: x.at[i].apply(jnp.sin), floats(4), ints(1, 3, 1)),
     "lookup_gradient": (jax.grad(lambda t, i: (t[i] ** 3).sum()), floats(5, 2), ints(4, 4, 0)),
     "search": (lambda x, v: (jnp.searchsorted(jnp.sort(x), v), jnp.nonzero(v > 0, size=4)), floats(9), floats(5)),
+    "nothing": (lambda x: (x[:0].sum(0), x[:0].T @ x[:0], jnp.pad(x[:0], 1), x.at[:0].set(1)), floats(3, 2)),
+    "complex_update": (lambda x, i: abs((x + 1j).at[i].add(2j).at[0].set(3)[i - 1]), floats(4), ints(1, 1, 3)),
     "rank_8": (lambda x: x.reshape((2,) * 8).transpose(7, 0, 5, 2, 3, 6, 1, 4).reshape(4, 64), floats(16, 16)),
 }
 LAYERS = {
@@ -79,6 +86,8 @@ LAYERS = {
     "causal": (lambda x: jax.nn.softmax(jnp.where(jnp.tri(5, dtype=bool), x, -jnp.inf)), floats(2, 5, 5)),
     "enlarged": (lambda x: jax.image.resize(x, (2, 7, 10, 3), "bilinear"), floats(2, 3, 5, 3)),
     "resized": (lambda x: [jax.image.resize(x, (1, 8, 3, 2), m) for m in ("nearest", "linear")], floats(1, 4, 5, 2)),
+    "quantized": (byte_products, floats(2, 600), floats(600, 3)),
+    "soft_pool": (lambda x: lax.reduce_window(x, -jnp.inf, jnp.logaddexp, (1, 3), (1, 2), "SAME"), floats(2, 7)),
     "experts": (lax.ragged_dot, floats(6, 3), floats(3, 3, 2), ints(2, 0, 3)),
     "custom_gradient": (jax.grad(lambda x: jax.checkpoint(lambda x: clipped_gradient(x) ** 2)(x).sum()), floats(5)),
     "sharded": (on_one_device, floats(4)),
@@ -108,6 +117,7 @@ SIGNALS = {
     "fixed_noise": (lambda x: x + jax.random.normal(jax.random.key(7), x.shape), floats(3, 4)),
     "sampling": (sample, ints(42), floats(4, 6)),
     "solve": (lambda a, b: (jnp.linalg.solve(a, b), jnp.linalg.slogdet(a)), floats(4, 4), floats(4, 2)),
+    "iterative_solve": (lambda a: jax.scipy.sparse.linalg.cg(a @ a.T + jnp.eye(3), a[0])[0], floats(3, 3)),
     "factors": (lambda a: (jnp.linalg.cholesky(a.T @ a), jnp.linalg.qr(a)), floats(5, 3)),
 }
 SUITES = {name: suite for suite in map(Suite, (INDEXING, LAYERS, CONTROL, SIGNALS)) for name in suite.cases}

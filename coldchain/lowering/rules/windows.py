@@ -19,6 +19,7 @@ from coldchain.lowering.rules.base import (
     elementwise_function,
     highest,
     in_jax,
+    is_dynamic,
     lowest,
     native,
     take,
@@ -73,9 +74,11 @@ def _pool(op: str, x: Array, **params: Any) -> Array:
 
 
 def _fits_pooling(x: Array, axes: Sequence[Axis]) -> bool:
-    plain = all(axis.spacing == axis.dilation == 1 and isinstance(axis.taps, int) for axis in axes)
-    sees_only_padding = any(isinstance(edge, int) and edge >= axis.taps for axis in axes for edge in axis.edges[:2])
-    return bool(plain and not sees_only_padding and x.size != 0 and jnp.issubdtype(x.dtype, np.floating))
+    plain = all(axis.spacing == axis.dilation == 1 and not is_dynamic(axis.taps) for axis in axes)
+    if not plain or x.size == 0 or not jnp.issubdtype(x.dtype, np.floating):
+        return False
+    # A window of nothing but padding would come out finite.
+    return all(is_dynamic(edge) or edge < axis.taps for axis in axes for edge in (axis.low, axis.high))
 
 
 def _pool_in_any_rank(op: str, image: Array, axes: Sequence[Axis], neutral: Any) -> Array:
@@ -87,9 +90,8 @@ def _pool_in_any_rank(op: str, image: Array, axes: Sequence[Axis], neutral: Any)
         return _pool_in_any_rank(op, lax.expand_dims(image, [1]), [Axis(), *axes], neutral).reshape(shape)
     if len(axes) > 2:  # first along the first axis, then along the rest
         rows = _pool_in_any_rank(op, image.reshape(*image.shape[:2], math.prod(image.shape[2:])), axes[:1], neutral)
-        return _pool_in_any_rank(op, rows.reshape(shape[0] * shape[1], *image.shape[2:]), axes[1:], neutral).reshape(
-            shape
-        )
+        rows = rows.reshape(shape[0] * shape[1], *image.shape[2:])
+        return _pool_in_any_rank(op, rows, axes[1:], neutral).reshape(shape)
     padding = "SAME"  # of no use for sums, as AvgPool does not count it
     unpadded = all(axis.edges == (0, 0, 0) for axis in axes)
     if op == "sum" or unpadded or not all(map(Axis.pads_as_same, axes, image.shape[1:3])):
