@@ -43,9 +43,10 @@ def graph_of(function, arrays, shapes=None):
 
 
 def write(folder, function, *arrays, shapes=None, mode="none", examples=None, **options):
-    """Returns the layers. int8 calibrates on `examples`, or else on `arrays`."""
+    """Returns the layers. Without `examples`, only int8 calibrates, on `arrays`."""
     model = Model({DEFAULT_ENTRY: graph_of(function, arrays, shapes)})
     calibration = [Example(entry=DEFAULT_ENTRY, inputs=put_arrays(named(each))) for each in examples or [arrays]]
+    calibration = calibration if examples or mode == "int8" else []
     return support.write_model(model, "litert", folder, mode, tuple(calibration), **options)
 
 

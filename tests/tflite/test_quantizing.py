@@ -140,6 +140,25 @@ def test_activations_with_outliers_get_dynamic_ranges(tmp_path):
     assert max(error(tmp_path, function, x) for x in (ROWS, loud)) < 0.03
 
 
+@pytest.mark.parametrize("mode", ["dynamic", "int8"])
+@pytest.mark.parametrize("tied", [False, True])
+def test_examples_reveal_outlier_channels_which_stay_in_float(mode, tied, tmp_path):
+    loudness = np.where(np.isin(np.arange(256), [3, 77]), 200, 1).astype("f")
+    weights = kernel(256, 256) / loudness[:, None]
+    seen, unseen = (floats(2, 8, 256, seed=seed) * loudness for seed in (0, 1))
+
+    def function(x):
+        return tf.nn.relu(x @ weights + 1), (x / loudness if tied else x[..., :4]) @ (
+            weights if tied else weights[:4, :4]
+        )
+
+    write(tmp_path, function, seen, mode="dynamic")
+    without = error(tmp_path, function, unseen)
+    write(tmp_path, function, seen, mode=mode, examples=[(seen,)])
+    assert error(tmp_path, function, unseen) < 0.02 < 0.1 < without
+    assert stored_types(tmp_path)["int8"] == weights.size
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_random_stacks_of_layers_stay_within_budget(seed, tmp_path):
     rng = np.random.default_rng(seed)

@@ -15,6 +15,7 @@ BITS = ("int8", "uint8", "int16", "uint16", "int32", "uint32")
 CASTABLE = (*PLAIN, "uint16", "uint32", "float16", "bfloat16", "float64", "complex64")
 STORABLE = (*CASTABLE, "uint64", "string", "resource")
 
+ACTIVATION = "fusedActivationFunction"
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 
 

@@ -20,11 +20,11 @@ from coldchain.quantization.rounding import SENTINEL
 from coldchain.results import Layer
 from coldchain.targets.base import Plan
 from coldchain.targets.tflite import hazards, tensors, weights
-from coldchain.targets.tflite.builtins import LAYERS, MOVING, RESCALING
+from coldchain.targets.tflite.builtins import ACTIVATION, LAYERS, MOVING, RESCALING
 from coldchain.targets.tflite.calibrating import Range, calibrate
-from coldchain.targets.tflite.tensors import QUANTIZATION, Grid
+from coldchain.targets.tflite.tensors import OUTLIERS, QUANTIZATION, Grid
 
-HAVE_DYNAMIC_KERNELS = ("FULLY_CONNECTED", "CONV_2D")
+DYNAMIC_OPTIONS: dict[str, dict[str, object]] = {"FULLY_CONNECTED": {"asymmetricQuantizeInputs": True}, "CONV_2D": {}}
 MAX_NOISE = 0.02  # the relative error that a calibrated range may bring to a vector
 TYPICAL_SIDE = 16  # of an image whose size is dynamic
 MIN_CHANNELS = 8  # integer convolutions work on this many inputs at a time, so an image's three are faster in float
@@ -41,7 +41,7 @@ class Quantizer:
         self.mode = plan.mode
         self.keep = frozenset(plan.keep)
         self.weights = weights.weights_of(model)
-        self.ranges: Mapping[Value, Range] = calibrate(model, plan.calibration) if plan.mode == "int8" else {}
+        self.ranges: Mapping[Value, Range] = {} if plan.mode == "float16" else calibrate(model, plan.calibration)
         self.layers: dict[str, Layer] = {}
 
     def survey(self, node: Node, position: int) -> weights.Survey | None:
@@ -77,6 +77,7 @@ class Copy:
         self.unsteady = self.masks | hazards.averages(graph)
         self.plain: dict[Value, Value] = {}
         self.integers: dict[Value, Value] = {}
+        self.parted: dict[Value, tuple[Value, Value]] = {}
         self.widened: dict[tuple[Value, str], Value] = {}
 
     def build(self, integer_io: bool = False) -> Graph:
@@ -153,7 +154,7 @@ class Copy:
         return _on_grid(node.op, operands, node.output, grid, node.attrs)
 
     def _dynamic_layer(self, node: Node) -> Value | None:
-        if node.op not in HAVE_DYNAMIC_KERNELS or node.inputs[0] in self.masks or constants.is_constant(node.inputs[0]):
+        if node.op not in DYNAMIC_OPTIONS or node.inputs[0] in self.masks or constants.is_constant(node.inputs[0]):
             return None
         x, weight, *bias = node.inputs
         survey = self.quantizer.survey(node, 1)
@@ -164,9 +165,35 @@ class Copy:
             or _is_narrow(node)
         ):
             return None
+        if node.op == "FULLY_CONNECTED" and (seen := self.quantizer.ranges.get(x)) and seen.outliers:
+            return self._outliers_in_float(node, seen.outliers)
         operands = [self._plain(x), weights.as_int8(weight, survey.peaks / 127), *map(self._plain, bias)]
-        options = node.attrs | ({"asymmetricQuantizeInputs": True} if node.op == "FULLY_CONNECTED" else {})
-        return _like(node.output, node.op, operands, options)
+        return _like(node.output, node.op, operands, node.attrs | DYNAMIC_OPTIONS[node.op])
+
+    def _outliers_in_float(self, node: Node, channels: Sequence[int]) -> Value:
+        """x W = (x without these channels) W + (these channels) (their rows of W).
+
+        A transformer parks huge values in a few channels, which would take the whole int8 range.
+        Products pick and drop them, because XNNPACK has no gather.
+        """
+        x, weight, *bias = node.inputs
+        picker = np.equal.outer(channels, np.arange(weight.shape[1] or 0))
+        others = tensors.small(1 - picker.sum(0), "float32")
+        options = {name: option for name, option in node.attrs.items() if name != ACTIVATION}
+        if x not in self.parted:
+            operands = [self._plain(x), tensors.small(picker, "float32", name=OUTLIERS)]
+            picked = ops.emit(node.op, operands, "float32", (*x.shape[:-1], len(channels)), **options)
+            self.parted[x] = picked, _like(x, "MUL", [self._plain(x), others])
+        picked, rest = self.parted[x]
+        exact = tensors.small(constants.evaluate(weight)[:, channels], "float32", name=OUTLIERS)
+        # Those rows are large too, so the others round more finely without them. Shared weights keep their bytes.
+        weight = weight if weight in self.quantizer.weights.shared else ops.mul(weight, others)
+        rounded = [rest, weights.as_int8(weight, weights.survey(weight, (0,)).peaks / 127), *map(self._plain, bias)]
+        parts = [
+            _like(node.output, node.op, rounded, options | DYNAMIC_OPTIONS[node.op]),
+            _like(node.output, node.op, [picked, exact], options),
+        ]
+        return _like(node.output, "ADD", parts, {ACTIVATION: node.attrs.get(ACTIVATION, 0)})
 
     def _lookup(self, node: Node) -> Value | None:
         """Only the rows that are looked up are widened, each by its own scale."""
@@ -206,7 +233,9 @@ class Copy:
     def _calibrated(self, value: Value) -> Grid | None:
         """A value's grid, if 256 levels can hold it."""
         seen = self.quantizer.ranges.get(value)
-        if seen is None or value in self.unsteady or not 1 / MAX_EDGE < seen.reach < SENTINEL:
+        if self.quantizer.mode != "int8" or seen is None or value in self.unsteady:
+            return None
+        if not 1 / MAX_EDGE < seen.reach < SENTINEL:
             return None
         return seen.grid if seen.noise < _tolerated_noise(value) else None
 

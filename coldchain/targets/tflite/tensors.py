@@ -15,6 +15,8 @@ STORED = "Stored"
 """The op of a constant that is encoded while it is written."""
 QUANTIZATION = "quantization"
 """The attribute that holds the `Grid` of a node's result."""
+OUTLIERS = "outlier channels"
+"""The name of the small float weights that take a layer's loudest inputs round its int8 ones."""
 BLOCK_ELEMENTS = 2**17
 
 
@@ -66,10 +68,10 @@ def stored(source: Value, dtype: str, encode: Encoder, variant: Hashable = None,
     return Node(STORED, [], [(dtype, source.shape)], attrs, constants.label(source)).output
 
 
-def small(array: Array, dtype: str, grid: Grid | None = None) -> Value:
+def small(array: Array, dtype: str, grid: Grid | None = None, name: str = "") -> Value:
     """A constant that is made while writing, such as a bias or scales. It never goes to the store."""
     attrs = {"value": array.astype(dtype), QUANTIZATION: grid}
-    return Node("Const", [], [(dtype, array.shape)], attrs).output
+    return Node("Const", [], [(dtype, array.shape)], attrs, name).output
 
 
 def blocks(array: Array) -> Iterator[tuple[Array, slice]]:

@@ -1,6 +1,7 @@
 """Weights in fewer bits. Each is read once for its ranges, and again, a block at a time, as it is written."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
@@ -11,7 +12,7 @@ from coldchain.graph.ir import Model, Node, Value
 from coldchain.quantization import rounding
 from coldchain.store.arrays import Array
 from coldchain.targets.tflite import tensors
-from coldchain.targets.tflite.builtins import LAYERS
+from coldchain.targets.tflite.builtins import BUILTINS, LAYERS
 from coldchain.targets.tflite.tensors import Grid
 
 LOOKUPS = ("GATHER", "GATHER_ND", "SLICE", "STRIDED_SLICE")
@@ -53,7 +54,9 @@ class Weights:
 
     def __init__(self, model: Model) -> None:
         self.names = {value: weight.name for value, weight in rounding.weights(model, channel_axes).items()}
-        self.survey = cache(_survey)
+        self.survey = cache(survey)
+        uses = Counter(self.names.get(x) for node in model.all_nodes() if node.op in BUILTINS for x in node.inputs)
+        self.shared = {value for value, name in self.names.items() if uses[name] > 1}
 
 
 @lru_cache(maxsize=1)
@@ -76,7 +79,7 @@ def as_int8(weight: Value, scales: Array, grid: Grid | None = None) -> Value:
     return tensors.stored(weight, "int8", encode, (scales.shape, scales.tobytes()), grid)
 
 
-def _survey(weight: Value, axes: tuple[int, ...]) -> Survey:
+def survey(weight: Value, axes: tuple[int, ...]) -> Survey:
     array = constants.evaluate(weight)
     others = tuple(axis for axis in range(array.ndim) if axis not in axes)
     peaks = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True))
@@ -86,4 +89,4 @@ def _survey(weight: Value, axes: tuple[int, ...]) -> Survey:
     flat = array.ravel("K")
     power = float(flat @ flat) / flat.size
     error = math.sqrt(float(np.mean(np.square(peaks / 127))) / 12 / power) if power else 0.0
-    return Survey(np.maximum(peaks, peaks.max() * LEAST_PEAK), error, bool(power), fits_float16)
+    return Survey(np.maximum(peaks, peaks.max() * LEAST_PEAK or 1), error, bool(power), fits_float16)

@@ -5,10 +5,9 @@ from ai_edge_litert import schema_py_generated as schema
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node
 from coldchain.graph.rewriting import Replacement, rewrite, used_once
-from coldchain.targets.tflite.builtins import BUILTINS, LAYERS
+from coldchain.targets.tflite.builtins import ACTIVATION, BUILTINS, LAYERS
 from coldchain.targets.tflite.rewrites import instead
 
-ACTIVATION = "fusedActivationFunction"
 WIDER = {
     **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), "int32"),
     **dict.fromkeys(("float16", "bfloat16"), "float32"),
