@@ -94,7 +94,7 @@ def _probe(graph: Graph, values: Sequence[Value]) -> Graph:
         return ops.emit(op, [x, ops.vector(range(x.rank - kept))], "float32", x.shape[x.rank - kept :])
 
     widths = {node.inputs[0]: node.inputs[1].shape[1] for node in graph.nodes() if node.op == "FULLY_CONNECTED"}
-    outputs = {}
+    outputs: dict[str, Value] = {}
     for position, x in enumerate(values):
         by_channel = x in widths
         if not x.inferred_shape or x.rank > 4:
