@@ -30,13 +30,16 @@ class Quantizer:
         self.proving = proving
         self.optimized = optimized
         self.trials: list[Trial] = []
+        self.calibration = tuple(
+            each for each in proving.traced.examples if each.origin == "given" and not each.held_out
+        )
+        self.calibrated = set(proving.format.calibrated_modes)
 
     def smallest(self) -> Artifact:
         """Try modes from the fewest bits up, until none that is left could be smaller than the best so far."""
         format, best = self.proving.format, None
-        has_real_examples = any(example.origin == "given" for example in self.proving.traced.examples)
         for mode, bits in sorted(format.modes.items(), key=lambda item: item[1]):
-            if bits >= 32 or (mode in format.calibrated_modes and not has_real_examples):
+            if bits >= 32 or (mode in format.calibrated_modes and not self.calibration):
                 continue
             if best and (not best.kept or best.size <= sum(layer.size for layer in best.layers) * bits / 32):
                 break
@@ -50,7 +53,12 @@ class Quantizer:
         plain = self.written(mode)
         seen = self._observe(plain)
         self.trials.append(Trial(mode=mode, kept=0, size=plain.size, error=seen.error()))
-        if self._acceptable(seen) or not seen.ran or not self.proving.target.mixed_precision or len(plain.layers) < 2:
+        if self._acceptable(seen) or not seen.ran or not self.proving.target.mixed_precision:
+            return plain
+        if mode in self.proving.format.improvable_modes and mode not in self.calibrated and self.calibration:
+            self.calibrated.add(mode)
+            return self.fitted(mode)
+        if len(plain.layers) < 2:
             return plain
         # Held-out examples say how much headroom is needed, but have no say in which layers are kept.
         goal = min(self.proving.budget, seen.error()) * HEADROOM * min(1, _tuned_share(seen))
@@ -72,8 +80,7 @@ class Quantizer:
 
     def _write(self, mode: str, keep: tuple[str, ...], folder: Path) -> list[Layer]:
         proving = self.proving
-        given = (example for example in proving.traced.examples if example.origin == "given" and not example.held_out)
-        plan = Plan(mode=mode, keep=keep, calibration=tuple(given) if mode in proving.format.calibrated_modes else ())
+        plan = Plan(mode=mode, keep=keep, calibration=self.calibration if mode in self.calibrated else ())
         return proving.crew.call(proving.files_worker, stages.write, self.optimized, proving.target, plan, folder)
 
     def _trial(self, mode: str, keep: tuple[str, ...], cases: list[Case]) -> float:

@@ -72,7 +72,8 @@ class Format(ABC, Generic[T]):
     title: ClassVar[str]
     main_file: ClassVar[str]
     modes: ClassVar[dict[str, int]]  # bits per weight, in the order that `auto` prefers them at equal size
-    calibrated_modes: ClassVar[tuple[str, ...]] = ()
+    calibrated_modes: ClassVar[tuple[str, ...]] = ()  # these need examples
+    improvable_modes: ClassVar[tuple[str, ...]] = ()  # these get examples if they miss their budget without
     runtime_module: ClassVar[str]  # defines the Runtime; a fresh worker imports it ahead of time
     options: type[T]
 
