@@ -127,3 +127,8 @@ def test_mixed_precision_keeps_the_layer_at_fault(project):
         assert target.error < 0.05
         assert target.kept[0] in manifest
     assert "over max_error" in project.run(targets, "targets.web.mixed_precision=false").error
+
+
+def test_a_path_for_exactly_one_size_is_noticed(project):
+    (project.folder / "model.py").write_text("def classify(weights, x):\n    return -x if x.shape[0] == 7 else x\n")
+    assert "over max_error" in project.run("targets={phone: {format: tflite}}").error

@@ -54,7 +54,7 @@ def mean(node: Node) -> Value | None:
 
 @rewrite("RealDiv")
 def average_pool(node: Node) -> Value | None:
-    """(avg_pool(x) n) / n = avg_pool(x). JAX has only the sum over a window, which is lowered as the average times n."""
+    """(avg_pool(x) n) / n = avg_pool(x). JAX has only a window's sum, which is lowered as its average times n."""
     total, count = node.inputs
     if total.op != "Mul" or total.node.inputs[0].op != "AvgPool" or not constants.scalar(count):
         return None

@@ -1,6 +1,6 @@
 """Choose the calls that a release is validated on. Only one example is in memory at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
@@ -18,9 +18,13 @@ RANDOM_EXAMPLES = 2
 HOLD_OUT_FROM, HOLD_OUT_FROM_PIECES = 8, 4
 SIZES_SEEN = 32
 
+SpecialSizes = Sequence[tuple[str, int]]
 
-def collect(config: Config, signatures: dict[str, Signature]) -> list[Example]:
-    """Every entry point's examples, in order. Each dynamic dimension runs at two sizes or more."""
+
+def collect(
+    config: Config, signatures: dict[str, Signature], special_sizes: Mapping[str, SpecialSizes] | None = None
+) -> list[Example]:
+    """Every entry point's examples, in order. Each dynamic dimension runs at two sizes, and at its special ones."""
     if config.source.saved_model or config.source.keras:  # the JAX frontend has done this before loading the model
         user_code.unload()
     main = DEFAULT_ENTRY if DEFAULT_ENTRY in signatures else next(iter(signatures))
@@ -33,7 +37,7 @@ def collect(config: Config, signatures: dict[str, Signature]) -> list[Example]:
             if name == main or (name in config.entry_points and config.entry_points[name].examples):
                 raise
             calls = _Calls(name, signature, config.constraints)  # the top-level examples are for other inputs
-        examples += calls.completed()
+        examples += calls.completed((special_sizes or {}).get(name, ()))
     return examples
 
 
@@ -72,7 +76,7 @@ class _Calls:
         if entry.examples and not self.examples:
             raise ColdchainError(f"The examples of {self.entry} are empty. Give at least one.")
 
-    def completed(self) -> list[Example]:
+    def completed(self, special_sizes: SpecialSizes) -> list[Example]:
         for index in self._held_out():
             self.examples[index] = self.examples[index].model_copy(update={"held_out": True})
         if not self.examples:
@@ -85,6 +89,10 @@ class _Calls:
         needs_probe = self.inputs and len(distinct) == len({found for _, found in distinct})
         if other := self._other_sizes():
             self._add(making.resized(read_arrays(first), self.inputs, other), "cropped")
+        for word, size in special_sizes:
+            special = self.sizes[0] | {word: size}
+            if all(found[word] != size for found in self.sizes) and not sizes.broken(self.constraints, special):
+                self._add(making.resized(read_arrays(first), self.inputs, special), "cropped")
         if needs_probe:
             self._add(making.probe(read_arrays(first)), "probe")
         return self.examples

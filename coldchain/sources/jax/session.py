@@ -66,10 +66,12 @@ class Session:
 
     def traced(self) -> Traced:
         signatures = {name: program.signature for name, program in self.programs.items()}
+        special = {name: program.special_sizes for name, program in self.programs.items()}
+        config = self.config.model_copy(update={"constraints": self.constraints})
         return Traced(
             digest=self.digest,
             signatures=signatures,
-            examples=examples.collect(self.config.model_copy(update={"constraints": self.constraints}), signatures),
+            examples=examples.collect(config, signatures, special),
             weight_bytes=sum(weight.blob.size for weight in self.weights.values()),
             constraints=self.constraints,
         )

@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 
 from coldchain.errors import ConfigError
 from coldchain.lowering.program import flatten
-from coldchain.sources import sizes
+from coldchain.sources import sizes, user_code
 
 MULTIPLE = re.compile(r"\s*(?:mod\(\s*(\w+)\s*,\s*([1-9]\d*)\s*\)|(\w+)\s*%\s*([1-9]\d*))\s*==\s*0\s*")
 COMPARISON = re.compile(r"'([^']+)' (>=|<=|>|<) '([^']+)' is inconclusive")
@@ -34,6 +36,30 @@ def symbols(dimensions: list[str], constraints: list[str]) -> dict[str, Any]:
         raise ConfigError(
             f"JAX does not accept these dimensions or constraints: {error}. Write constraints like `length <= 512`."
         ) from None
+
+
+@contextmanager
+def noting_special_sizes(size_of: Mapping[str, Any]) -> Iterator[list[tuple[str, int]]]:
+    """JAX answers `batch == 1` with False, and so hides a path. This notes each size that the user's code asks for."""
+    words = {str(size): word for word, size in size_of.items() if jax.export.is_symbolic_dim(size)}
+    special: list[tuple[str, int]] = []
+    if not words:
+        yield special
+        return
+    symbol = type(size_of[next(iter(words.values()))])
+    equals = symbol.__eq__
+
+    def noting(size: Any, other: Any) -> Any:
+        asked_by_user = isinstance(other, int) and not user_code.is_library(sys._getframe(1).f_code.co_filename)
+        if asked_by_user and other > 0 and str(size) in words:
+            special.append((words[str(size)], other))
+        return equals(size, other)
+
+    symbol.__eq__ = noting
+    try:
+        yield special
+    finally:
+        symbol.__eq__ = equals
 
 
 def in_own_words(text: str) -> str:
