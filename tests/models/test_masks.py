@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from benchmarks.workloads.seeded import tokens
 from tests.models.releasing import Release, Seeded
 
 LENGTH = 16
@@ -14,9 +13,15 @@ TARGETS = {f"{format}-{mode}": {"format": format, "quantize": mode} for format i
 LARGEST_SHARE_OF_CHECKPOINT = {"float16": 0.6, "uint16": 0.6, "uint8": 0.35, "dynamic": 0.35, "int8": 0.35}
 
 
+def padded(lengths, seed):
+    tokens = np.random.default_rng(seed).integers(1, 256, (len(lengths), LENGTH), dtype=np.int32)
+    return tokens * (np.arange(LENGTH) < np.array(lengths)[:, None])
+
+
 @pytest.fixture(scope="module")
 def decoder(tmp_path_factory):
-    return Seeded("MaskedDecoder", tmp_path_factory.mktemp("masks"), {"tokens": tokens(8, LENGTH, 256, seed=0)})
+    examples = {"tokens": padded([3, 15, 7, 12, 1, 10, 5, 14], seed=0)}
+    return Seeded("MaskedDecoder", tmp_path_factory.mktemp("masks"), examples)
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +33,7 @@ def release(decoder):
 @pytest.fixture(scope="module")
 def unseen(decoder):
     """Other amounts of padding than the examples have, from none to nearly all."""
-    rng = np.random.default_rng(1)
-    rows = [np.where(np.arange(LENGTH) < kept, rng.integers(1, 256, LENGTH), 0) for kept in (LENGTH, 9, 2)]
-    calls = [{"tokens": np.int32([row])} for row in rows]
+    calls = [{"tokens": row[None]} for row in padded([LENGTH, 9, 2], seed=1)]
     return calls, decoder.answers(calls)
 
 

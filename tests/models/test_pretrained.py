@@ -73,10 +73,15 @@ def test_resnet18_names_the_photograph_as_jax_does(tmp_path):
 
 def test_resnet18_gradient(tmp_path):
     release = Release(CONFIGS / "resnet18-saliency.yaml", tmp_path)
-    calls = unseen_images()[:1]
-    wanted = answers(resnet18.saliency, weights(RESNET18), calls)
+    call = unseen_images()[0]
+    (want,) = answers(resnet18.saliency, weights(RESNET18), [call])
     for target in TARGETS:
-        assert release.error(target, calls, wanted) < 1e-4
+        with release.loaded(target) as model:
+            got = model(**call)["output"]
+        error, typical = relative_error(got, want), np.median(abs(got - want)) / np.median(abs(want))
+        print(f"saliency {target}: {release.size(target):,} bytes, error {error:.2e}, median {typical:.2e}")
+        assert error < 0.03
+        assert typical < 1e-4  # a ReLU that rounding has tipped changes one patch, and a wrong rule every pixel
 
 
 def test_minilm_in_jax_gives_the_published_models_similarities():
