@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import numpy as np
+import psutil
 import pytest
 import support
 
@@ -103,6 +104,17 @@ def test_entry_points_share_shards_and_load_only_what_they_use(mode, tmp_path, m
         got = runtime.call(entry, {"x": x}).outputs["output"]
         np.testing.assert_allclose(got, x @ used, atol=0.5 if mode == "uint8" else 1e-4)
     assert list(FORMAT.describe(tmp_path).signatures) == [DEFAULT_ENTRY, "model", "../up"]
+
+
+@pytest.mark.usefixtures("browser_installed")
+def test_a_browser_loads_more_shards_than_it_has_connections(tmp_path):
+    table, ids = np.arange(2**23, dtype=np.float32).reshape(-1, 64), ops.placeholder("int32", (1,))
+    write(Model({DEFAULT_ENTRY: Graph({"ids": ids}, {"row": ops.gather(ops.const(table), ids)})}), tmp_path)
+    assert len(list(tmp_path.glob("*.bin"))) > 6
+    runtime = support.started("webgl")
+    runtime.load(tmp_path)
+    assert (runtime.call(DEFAULT_ENTRY, {"ids": np.int32([130_000])}).outputs["row"] == table[130_000]).all()
+    assert "--type=gpu-process" in " ".join(psutil.Process(runtime.pid).cmdline())
 
 
 def test_writing_again_gives_the_same_bytes(tmp_path):

@@ -23,6 +23,8 @@ CONTENT_TYPES = {
 class Site(ThreadingHTTPServer):
     """Serves `page` at `/`, TF.js and our scripts, and each of `folders` under its name, until it is closed."""
 
+    request_queue_size = 64
+
     def __init__(self, page: str, folders: Mapping[str, Path], port: int = 0) -> None:
         self.page = packages.SCRIPTS / page
         self.folders = {"tfjs": packages.setup(packages.FOR_BROWSER), "scripts": packages.SCRIPTS, **folders}
@@ -58,7 +60,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(HTTPStatus.OK)
         self.send_header("Content-Type", CONTENT_TYPES.get(file.suffix, "application/octet-stream"))
         self.send_header("Content-Length", str(file.stat().st_size))
-        self.send_header("Cache-Control", "no-store")
+        # Not "no-store": Chromium would then leave each shard unread, and TF.js would wait for the seventh for ever.
+        self.send_header("Cache-Control", "no-cache")
         self.end_headers()
         with file.open("rb") as content, suppress(ConnectionError):
             shutil.copyfileobj(content, self.wfile)
