@@ -17,6 +17,7 @@ from coldchain.graph import ops
 from coldchain.graph.ir import Graph
 from coldchain.store import arrays
 from coldchain.store.arrays import Arrays
+from coldchain.validation.error import relative_error
 
 DTYPES = (np.float32, np.int32, np.bool_)
 QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
@@ -54,9 +55,7 @@ def example(name: str, folder: Path) -> tuple[Arrays, Arrays]:
 
 
 def lowered(name: str) -> Graph:
-    harness = by_name()[name]
-    with warnings.catch_warnings(action="ignore"):  # some discard imaginary parts on purpose
-        jaxpr = jax.make_jaxpr(harness.dyn_fun)(*harness.dyn_args_maker(np.random.RandomState(0)))
+    jaxpr = _trace(name)
     dtypes = ["float32" if aval.dtype.name in ("bfloat16", "float16") else aval.dtype.name for aval in jaxpr.in_avals]
     arguments = [ops.placeholder(dtype, aval.shape) for dtype, aval in zip(dtypes, jaxpr.in_avals, strict=True)]
     results = lowering.lower(jaxpr, arguments)
@@ -64,6 +63,19 @@ def lowered(name: str) -> Graph:
         {f"input_{index}": value for index, value in enumerate(arguments)},
         {f"output_{index}": value for index, value in enumerate(results)},
     )
+
+
+def narrowness(name: str, inputs: Arrays, outputs: Arrays) -> float:
+    """How far 16-bit arithmetic takes a harness from its float32 evaluation. A release's budget widens by this too."""
+    wide = lowering.in_float32(_trace(name))
+    pairs = zip(wide(*inputs.values()), outputs.values(), strict=True) if wide else ()
+    return max((relative_error(np.asarray(exact), output) for exact, output in pairs), default=0.0)
+
+
+def _trace(name: str) -> Any:
+    harness = by_name()[name]
+    with warnings.catch_warnings(action="ignore"):  # some discard imaginary parts on purpose
+        return jax.make_jaxpr(harness.dyn_fun)(*harness.dyn_args_maker(np.random.RandomState(0)))
 
 
 def _reference(harness: Any) -> Any:

@@ -58,8 +58,11 @@ def _side_by_side(graphs: dict[str, Graph], runtimes: Sequence[str], folder: Pat
         except Exception as error:
             errors[runtime] = error
             continue
-        for at, (name, (_, wanted)) in enumerate(zip(graphs, examples, strict=True)):
-            faults = [f"{key} {fault}" for key, y in wanted.items() if (fault := _fault(outputs[f"h{at}_{key}"], y))]
+        for at, (name, (given, wanted)) in enumerate(zip(graphs, examples, strict=True)):
+            got = {key: outputs[f"h{at}_{key}"] for key in wanted}
+            faults = _faults(got, wanted, MAX_ERROR)
+            if faults:
+                faults = _faults(got, wanted, MAX_ERROR + harnesses.narrowness(name, given, wanted))
             results.append(Result(name, runtime, "wrong" if faults else "right", "; ".join(faults)))
     items = list(graphs.items())
     if len(items) == 1:
@@ -100,13 +103,17 @@ def _started(runtime: str) -> Runtime:
     return _running[runtime]
 
 
-def _fault(got: Array, want: Array) -> str | None:
+def _faults(got: Arrays, wanted: Arrays, budget: float) -> list[str]:
+    return [f"{key} {fault}" for key, want in wanted.items() if (fault := _fault(got[key], want, budget))]
+
+
+def _fault(got: Array, want: Array, budget: float) -> str | None:
     if problem := mismatch(got, want):
         return problem
     if want.dtype.kind != "f":
         return None if np.array_equal(got, want) else f"differs in {np.count_nonzero(got != want)} of {want.size}"
     error = relative_error(_flushed(got), _flushed(want))
-    return None if error <= MAX_ERROR else f"has an error of {error:.2g}"
+    return None if error <= budget else f"has an error of {error:.2g}"
 
 
 def _flushed(x: Array) -> Array:
