@@ -72,10 +72,10 @@ def reverse(node: Node) -> Value | None:
 
 @guard("StridedSlice")
 def strided_slice(node: Node) -> Value | None:
-    """Each strided axis is gathered at the positions that the same slice picks from 0, 1, 2, ..."""
+    """Each strided axis is gathered at what its slice picks from 0, 1, 2, ... Above rank 4, every sliced axis is."""
     x, begin, end, _ = node.inputs
     strides = constants.integers(node.inputs[3])
-    if strides is None or set(strides) <= {1}:
+    if strides is None or (set(strides) <= {1} and x.rank <= 4):
         return None
     masks = {name: node.attrs.get(name, 0) for name in MASKS}
     skipped = x.rank - len(strides) + masks["new_axis_mask"].bit_count()
@@ -83,12 +83,13 @@ def strided_slice(node: Node) -> Value | None:
     for at, stride in enumerate(strides):
         flags = {name: mask >> at & 1 for name, mask in masks.items()}
         axis += skipped + 1 if flags["ellipsis_mask"] else 1 - flags["new_axis_mask"]
-        if stride != 1 and not (flags["ellipsis_mask"] or flags["new_axis_mask"] or flags["shrink_axis_mask"]):
+        gathered = stride != 1 or (x.rank > 4 and not (flags["begin_mask"] and flags["end_mask"]))
+        if gathered and not (flags["ellipsis_mask"] or flags["new_axis_mask"] or flags["shrink_axis_mask"]):
             start, stop = (ops.slice_(bound, [at], [1]) for bound in (begin, end))
             x = take(x, _positions(ops.sizes(x)[axis], start, stop, stride, flags), axis)
             masks["begin_mask"] |= 1 << at
             masks["end_mask"] |= 1 << at
-    return like(node, x, begin, end, ops.vector([1] * len(strides)), **masks).output
+    return raw(like(node, x, begin, end, ops.vector([1] * len(strides)), op=node.op, **masks).output)
 
 
 @guard("TopKV2", dtype="float32")
