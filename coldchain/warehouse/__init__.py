@@ -1,0 +1,1 @@
+"""BigQuery: its limits, and importing, checking and replacing models there."""
