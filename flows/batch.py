@@ -97,7 +97,7 @@ def _on_dask(address: str, files: list[str], **parameters: object) -> list[Outco
     except ImportError:
         raise ConfigError("Running on Dask needs the extra: pip install 'coldchain[dask]'") from None
 
-    on_worker = task(attempt, name="model", cache_policy=NO_CACHE, persist_result=False)
+    on_worker = task(name="model", cache_policy=NO_CACHE, persist_result=False)(attempt)
     with DaskTaskRunner(address=address) as runner:
         futures = [runner.submit(on_worker, {"config": file, **parameters}) for file in files]
         results = [future.result(raise_on_failure=False) for future in futures]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from prefect import flow
@@ -30,13 +31,15 @@ from coldchain.validation.trials import Proving
 def build(run: Run) -> Candidate:
     """Every stage before publishing."""
     targets = run.config.targets
+    formats = dict.fromkeys(target.format for target in targets.values())
+    for install in filter(None, (FORMATS[format].first_use() for format in formats)):
+        run.beside(partial(run.crew.call, "plain", install))  # if it fails, validate tries again and says why
 
     snapshot = fetch(run)
     run.make_room(snapshot.size)
     traced, converted = convert(run, snapshot)
     answers = run.beside(lambda: run_source.of("source")(run, snapshot, traced))
     frozen = freeze(run, converted)
-    formats = dict.fromkeys(target.format for target in targets.values())
     optimized = {format: optimize.of(format)(run, frozen, format) for format in formats}
     if not any(FORMATS[target.format].writes_with_tensorflow(target) for target in targets.values()):
         run.crew.rest(graph_worker(run.config))

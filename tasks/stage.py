@@ -6,10 +6,10 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from prefect import Task
+from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
-from prefect.states import Completed, State
+from prefect.states import Completed
 from prefect.utilities.math import clamped_poisson_interval
 
 from coldchain import progress, versions
@@ -48,8 +48,10 @@ class Step:
         key = (self.stage, versions.fingerprint(), key)
         result = None if self.redone else cache.lookup(key, kind)
         self.was_cached = result is not None
-        if result is None and keep_if(result := compute()):
-            cache.save(key, result)
+        if result is None:
+            result = compute()
+            if keep_if(result):
+                cache.save(key, result)
         return result
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
@@ -76,6 +76,10 @@ class Format(ABC, Generic[T]):
     improvable_modes: ClassVar[tuple[str, ...]] = ()  # these get examples if they miss their budget without
     runtime_module: ClassVar[str]  # defines the Runtime; a fresh worker imports it ahead of time
     options: type[T]
+
+    def first_use(self) -> Callable[[], object] | None:
+        """What `start` would have to install on this machine, so that a run can do it while it converts."""
+        return None
 
     def check(self, target: T, traced: Traced) -> None:
         """Refuse, before any heavy work, what is sure to fail. Runs in the flow's process."""

@@ -55,7 +55,7 @@ def observe(format_name: str, runtime_name: str, folder: Path, cases: Sequence[C
             started = time.perf_counter()
             runtime.load(folder)
             load_seconds = time.perf_counter() - started
-            seconds = []
+            seconds: list[float] = []
             for case in cases:
                 progress.say(f"{runtime_name}: example {len(seconds) + 1} of {len(cases)}")
                 answer = runtime.call(case.example.entry, arrays.read_arrays(case.example.inputs))

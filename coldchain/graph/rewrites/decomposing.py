@@ -62,7 +62,8 @@ def einsum(node: Node) -> Value | None:
     spelt, result = _without_ellipsis(node)
     if any(len(set(labels)) < len(labels) for labels in spelt):
         return None
-    operands, size = [], {}
+    operands: list[tuple[Value, str]] = []
+    size: dict[str, ops.Size] = {}
     for position, (x, labels) in enumerate(zip(node.inputs, spelt, strict=True)):
         wanted = result + "".join(spelt[:position] + spelt[position + 1 :])
         if alone := [axis for axis, label in enumerate(labels) if label not in wanted]:

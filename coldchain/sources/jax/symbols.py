@@ -46,7 +46,7 @@ def noting_special_sizes(size_of: Mapping[str, Any]) -> Iterator[list[tuple[str,
     if not words:
         yield special
         return
-    symbol = type(size_of[next(iter(words.values()))])
+    symbol: Any = type(size_of[next(iter(words.values()))])
     equals = symbol.__eq__
 
     def noting(size: Any, other: Any) -> Any:

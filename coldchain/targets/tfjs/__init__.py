@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -22,6 +22,11 @@ class TFJS(Format[TFJSTarget]):
     modes: ClassVar[dict[str, int]] = {"uint8": 8, "uint16": 16, "float16": 16, "none": 32}
     runtime_module = "coldchain.targets.tfjs.runtime"
     options = TFJSTarget
+
+    def first_use(self) -> Callable[[], object] | None:
+        from coldchain.targets.tfjs import packages
+
+        return packages.setup if packages.missing() else None
 
     def check(self, target: TFJSTarget, traced: Traced) -> None:
         from coldchain.targets.tfjs import preflight

@@ -33,13 +33,20 @@ def program(name: str) -> str:
 
 def setup(parts: Sequence[str] = FOR_NODE) -> Path:
     """The folder that holds `tfjs-<part>/index.js` for each part. Any number of processes may call this at once."""
-    modules = home("tfjs", VERSION, "node_modules")
-    wanted = {f"@tensorflow/tfjs-{part}": VERSION for part in parts} | _DEPENDENCIES
-    with FileLock(modules.with_name("install.lock")):
-        if missing := {name: wanted[name] for name in wanted if not (modules / name / "index.js").exists()}:
+    with FileLock(_modules().with_name("install.lock")):
+        if versions := missing(parts):
             progress.say(f"installing TF.js {VERSION}")
-            _install(missing, modules)
-    return modules / "@tensorflow"
+            _install(versions, _modules())
+    return _modules() / "@tensorflow"
+
+
+def missing(parts: Sequence[str] = FOR_NODE) -> dict[str, str]:
+    wanted = {f"@tensorflow/tfjs-{part}": VERSION for part in parts} | _DEPENDENCIES
+    return {name: version for name, version in wanted.items() if not (_modules() / name / "index.js").exists()}
+
+
+def _modules() -> Path:
+    return home("tfjs", VERSION, "node_modules")
 
 
 def _install(versions: dict[str, str], modules: Path) -> None:
