@@ -44,6 +44,7 @@ def test_reads_digits_that_were_not_among_the_examples(release, folder, target):
     assert np.mean(got.argmax(axis=-1) == digits.target[:100]) > 0.95
 
 
+@pytest.mark.slow
 def test_training_and_releasing_again_changes_nothing(release, folder):
     again = run(CONFIGS / "digits.yaml", folder, *train(folder))
     assert (again["status"], again["release"]) == ("unchanged", release.outcome["release"])

@@ -37,6 +37,7 @@ def dynamic(unet):
     return release, calls, unet.answers(calls)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "runtime"), RUNTIMES)
 def test_matches_jax(fixed, target, runtime):
     release, calls, answers = fixed
