@@ -39,6 +39,7 @@ class TFLite(Format[TFLiteTarget]):
     main_file = MAIN_FILE
     modes: ClassVar[dict[str, int]] = {"none": 32, "float16": 16, "dynamic": 8, "int8": 8}
     calibrated_modes = ("int8",)
+    improvable_modes = ("dynamic",)  # examples reveal outlier channels
     runtime_module = "coldchain.targets.tflite.runtime"
     options = TFLiteTarget
 
