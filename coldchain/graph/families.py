@@ -1,5 +1,7 @@
 """Ops that rewrites treat alike."""
 
+from typing import Any
+
 from coldchain.graph import ops
 from coldchain.graph.ir import Node, Shape, Value
 
@@ -34,3 +36,9 @@ def with_rank(x: Value, rank: int) -> Value:
 def either_order(node: Node) -> list[tuple[Value, Value]]:
     first, second = node.inputs
     return [(first, second), (second, first)]
+
+
+def like(node: Node, *inputs: Value, op: str | None = None, **attrs: Any) -> Node:
+    """A node with the same results, from other operands."""
+    results = [(value.dtype, value.inferred_shape) for value in node.outputs]
+    return Node(op or node.op, inputs, results, node.attrs | attrs, node.name)

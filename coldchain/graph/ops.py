@@ -86,6 +86,14 @@ def product(factors: Sequence[Size]) -> Size:
     return total if fixed == 1 else mul(total, fixed)
 
 
+def count(start: Size, limit: Size, step: int = 1) -> Value:
+    """The int32 range from `start` up to `limit`."""
+    if isinstance(start, int) and isinstance(limit, int):
+        return const(np.arange(start, limit, step), "int32")
+    bounds = [each if isinstance(each, Value) else const(each, "int32") for each in (start, limit, step)]
+    return emit("Range", bounds, "int32", (None,))
+
+
 def shape_from(items: Sequence[Size]) -> Shape:
     return tuple(None if isinstance(item, Value) or item < 0 else int(item) for item in items)
 

@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import wraps
 
+from coldchain.graph import constants
 from coldchain.graph.ir import Graph, Model, Node, UnknownRankError, Value
 
 Replacement = Value | Sequence[Value] | None
@@ -22,6 +24,19 @@ class Rewrite:
 def rewrite(*ops: str) -> Callable[[Callable[[Node], Replacement]], Rewrite]:
     """Declare a rewrite of nodes with these ops. It builds new nodes and changes no old one."""
     return lambda function: Rewrite(ops, function)
+
+
+def sparing_constants(rules: Sequence[Rewrite]) -> list[Rewrite]:
+    """The same rewrites, but not for arithmetic on constants, which is done while writing and reaches no runtime."""
+
+    def sparing(rule: Rewrite) -> Rewrite:
+        @wraps(rule.apply)
+        def checked(node: Node) -> Replacement:
+            return None if node.outputs and constants.is_constant(node.output) else rule.apply(node)
+
+        return Rewrite(rule.ops, checked)
+
+    return [sparing(rule) for rule in rules]
 
 
 def used_once(value: Value) -> bool:

@@ -4,8 +4,9 @@ from coldchain.errors import UnsupportedError
 from coldchain.graph import constants, rewriting
 from coldchain.graph.families import ELEMENTWISE
 from coldchain.graph.ir import Model
-from coldchain.graph.rewrites import cleanup, layout
+from coldchain.graph.rewrites import cleanup, compounds, layout
 from coldchain.graph.rewrites.ranks import LOWERERS, limit_ranks
+from coldchain.graph.rewriting import sparing_constants
 from coldchain.targets.tfjs import catalog
 from coldchain.targets.tfjs.rewrites import (
     broadcasting,
@@ -20,7 +21,6 @@ from coldchain.targets.tfjs.rewrites import (
     products,
     tables,
 )
-from coldchain.targets.tfjs.rewrites.guards import at_run_time
 
 # WebGL stops at rank 6, and at 4 or 5 for some ops. Above 4, wasm moves elements a hundred times slower.
 HIGHEST_RANKS = dict.fromkeys(LOWERERS, 4) | dict.fromkeys(ELEMENTWISE, 6) | {"SelectV2": 4}
@@ -31,6 +31,7 @@ EXPANSIONS = [
     *integers.REWRITES,
     *floats.REWRITES,
     *broadcasting.REWRITES,
+    *compounds.REWRITES,
     *indexing.REWRITES,
     *products.REWRITES,
     *convolutions.REWRITES,
@@ -46,12 +47,12 @@ def legalize(model: Model) -> None:
     rewriting.apply(model, control.REWRITES)
     objections = narrowing.beyond_int32(model)
     narrowing.narrow(model)
-    rewriting.apply(model, at_run_time([*floats.ACTIVATIONS, products.share_tied_tables(model)]))
-    rewriting.apply(model, TIDYING + at_run_time(EXPANSIONS))
-    rewriting.apply(model, at_run_time(broadcasting.FOR_SPEED))
+    rewriting.apply(model, sparing_constants([*floats.ACTIVATIONS, products.share_tied_tables(model)]))
+    rewriting.apply(model, TIDYING + sparing_constants(EXPANSIONS))
+    rewriting.apply(model, sparing_constants(broadcasting.FOR_SPEED))
     rewriting.apply(model, fusing.REWRITES)
     floats.spare_hard_swish(model)
-    rewriting.apply(model, at_run_time(FINISHING))
+    rewriting.apply(model, sparing_constants(FINISHING))
     _refuse_the_rest(model, objections)
 
 

@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable, Mapping
 
 from coldchain.graph import constants, ops
+from coldchain.graph.families import like
 from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.quantization import rounding
 from coldchain.store.arrays import Array
 from coldchain.targets.tfjs.quantizing import Factors
-from coldchain.targets.tfjs.rewrites.guards import like
 
 DENSE = (("MatMul", 1), ("_FusedMatMul", 1))
 

@@ -2,9 +2,10 @@
 So floats and masks are spread by multiplying them with ones."""
 
 from coldchain.graph import constants, ops
+from coldchain.graph.families import like
 from coldchain.graph.ir import Node, Shape, Value
 from coldchain.graph.rewriting import rewrite
-from coldchain.targets.tfjs.rewrites.guards import like, raw
+from coldchain.targets.tfjs.rewrites.guards import raw
 
 WORTH_SPREADING = 512  # elements; below this, the extra ops cost more than they save
 SLOW = ("Maximum", "Minimum", "Pow", "Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")

@@ -3,9 +3,9 @@
 import itertools
 
 from coldchain.graph import ops
+from coldchain.graph.families import like
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import rewrite
-from coldchain.targets.tfjs.rewrites.guards import like
 
 
 @rewrite("Conv2D", "Conv3D")
@@ -72,27 +72,6 @@ def transposed_convolution_by_phases(node: Node) -> Value | None:
     return like(node, whole, ops.vector([0, *begin, 0]), result_sizes, op="Slice").output
 
 
-@rewrite("MaxPool3D")
-def pool_in_two_steps(node: Node) -> Value | None:
-    """Over height and width, then over depth. wasm's 3-D kernel never goes below zero."""
-    if node.attrs.get("data_format") == "NCDHW":
-        return None
-    (x,), padding = node.inputs, node.attrs["padding"]
-    (_, deep, *window, _), (_, step, *strides, _) = node.attrs["ksize"], node.attrs["strides"]
-    batch, depth, height, width, channels = ops.sizes(x)
-    planes = ops.reshape(x, [-1, height, width, channels])
-    shape = (planes.shape[0], *node.output.shape[2:])
-    planes = ops.emit(
-        "MaxPool", [planes], x.dtype, shape, ksize=[1, *window, 1], strides=[1, *strides, 1], padding=padding
-    )
-    stack = ops.reshape(planes, [batch, depth, -1, channels])
-    shape = (*node.output.shape[:2], *stack.shape[2:])
-    stack = ops.emit(
-        "MaxPool", [stack], x.dtype, shape, ksize=[1, deep, 1, 1], strides=[1, step, 1, 1], padding=padding
-    )
-    return ops.reshape(stack, [*ops.sizes(stack)[:2], *ops.sizes(planes)[1:]])
-
-
 @rewrite("SpaceToDepth")
 def space_to_depth(node: Node) -> Value | None:
     (x,), block = node.inputs, node.attrs["block_size"]
@@ -146,6 +125,5 @@ REWRITES = [
     ungroup,
     dilate_the_kernel,
     transposed_convolution_by_phases,
-    pool_in_two_steps,
     space_to_depth,
 ]

@@ -1,10 +1,9 @@
 """A bias and an activation ride along in the convolution or product before them."""
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import either_order
+from coldchain.graph.families import either_order, like
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import rewrite, used_once
-from coldchain.targets.tfjs.rewrites.guards import like
 
 FUSED = {"Conv2D": "_FusedConv2D", "DepthwiseConv2dNative": "FusedDepthwiseConv2dNative", "MatMul": "_FusedMatMul"}
 

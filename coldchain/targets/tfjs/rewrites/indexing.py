@@ -4,9 +4,10 @@ Reverse and StridedSlice go element by element, and the last two take every type
 import numpy as np
 
 from coldchain.graph import constants, ops
+from coldchain.graph.families import like
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import Replacement, rewrite
-from coldchain.targets.tfjs.rewrites.guards import guard, like, raw
+from coldchain.targets.tfjs.rewrites.guards import guard, raw
 
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 CLAMPS = ("Minimum", "Maximum", "SelectV2", "FloorMod", "Const", "Range")
@@ -20,13 +21,6 @@ def take(x: Value, indices: Value, axis: int) -> Value:
     picked = ops.emit("GatherNd", [front, rows], x.dtype, (*indices.shape, *front.shape[1:]))
     picks = indices.rank
     return ops.transpose(picked, [*range(picks, picks + axis), *range(picks), *range(picks + axis, picked.rank)])
-
-
-def count(start: ops.Size, limit: ops.Size, step: int = 1) -> Value:
-    if isinstance(start, int) and isinstance(limit, int):
-        return ops.const(np.arange(start, limit, step), "int32")
-    bounds = [each if isinstance(each, Value) else ops.const(each, "int32") for each in (start, limit, step)]
-    return ops.emit("Range", bounds, "int32", (None,))
 
 
 @guard("GatherV2", "Gather")
@@ -50,7 +44,7 @@ def _take_by_batch(x: Value, indices: Value, axis: int, batch_dims: int) -> Valu
     between = range(batch_dims, axis)
     x = ops.transpose(x, [*range(batch_dims), axis, *between, *range(axis + 1, x.rank)])
     sizes = ops.sizes(x)
-    starts = ops.mul(count(0, ops.product(sizes[:batch_dims])), sizes[batch_dims])
+    starts = ops.mul(ops.count(0, ops.product(sizes[:batch_dims])), sizes[batch_dims])
     starts = ops.reshape(starts, [*sizes[:batch_dims], *[1] * (indices.rank - batch_dims)])
     picked = take(ops.reshape(x, [-1, *sizes[batch_dims + 1 :]]), ops.add(indices, starts), 0)
     moved = range(indices.rank, indices.rank + len(between))
@@ -66,7 +60,7 @@ def reverse(node: Node) -> Value | None:
         return None
     for axis in (axis % x.rank for axis in axes):
         size = ops.sizes(x)[axis]
-        x = take(x, count(size - 1 if isinstance(size, int) else ops.sub(size, 1), -1, -1), axis)
+        x = take(x, ops.count(size - 1 if isinstance(size, int) else ops.sub(size, 1), -1, -1), axis)
     return x
 
 
@@ -119,7 +113,7 @@ def one_hot(node: Node) -> Value:
     indices, depth, on, off = node.inputs
     axis = node.attrs.get("axis", -1) % (indices.rank + 1)
     spaced = ops.reshape(indices, [*ops.sizes(indices)[:axis], 1, *ops.sizes(indices)[axis:]])
-    classes = ops.reshape(count(0, node.output.shape[axis] or depth), [-1, *[1] * (indices.rank - axis)])
+    classes = ops.reshape(ops.count(0, node.output.shape[axis] or depth), [-1, *[1] * (indices.rank - axis)])
     return ops.select(ops.elementwise("Equal", spaced, classes), on, off)
 
 
@@ -156,31 +150,6 @@ def segment_sum(node: Node) -> Value:
     return like(node, sums, ops.vector([1, *[0] * len(row)]), ops.vector([-1] * sums.rank), op="Slice").output
 
 
-@rewrite("DenseBincount")
-def count_values(node: Node) -> Value | None:
-    """Each row's one-hot vectors, weighted and added up."""
-    ids, size, weights = node.inputs
-    if weights.size is None:
-        return None
-    dtype, spaced = node.output.dtype, [*ops.sizes(ids), 1]
-    hits = ops.cast(ops.elementwise("Equal", ops.reshape(ids, spaced), count(0, node.output.shape[-1] or size)), dtype)
-    if node.attrs.get("binary_output"):
-        return ops.reduce("Max", hits, [ids.rank - 1])
-    return ops.reduce("Sum", ops.mul(hits, ops.reshape(weights, spaced)) if weights.size else hits, [ids.rank - 1])
-
-
-@rewrite("MatrixBandPart")
-def band(node: Node) -> Value:
-    x, below, above = node.inputs
-    rows, columns = (count(0, size) for size in ops.sizes(x)[-2:])
-    distance = ops.sub(ops.reshape(rows, [-1, 1]), columns)
-    inside = [
-        ops.elementwise("LogicalOr", ops.elementwise("Less", limit, 0), ops.elementwise("LessEqual", away, limit))
-        for limit, away in ((below, distance), (above, ops.sub(0, distance)))
-    ]
-    return ops.select(ops.elementwise("LogicalAnd", *inside), x, ops.const(0, x.dtype))
-
-
 @rewrite("Cumsum", "Cumprod")
 def count_axis_from_the_front(node: Node) -> Value | None:
     """wasm does not know negative axes here."""
@@ -214,8 +183,8 @@ def _positions(size: ops.Size, begin: Value, end: Value, stride: int, flags: dic
     start, stop = _folded(begin), _folded(end)
     if isinstance(size, int) and start and stop:
         picked = slice(None if flags["begin_mask"] else start[0], None if flags["end_mask"] else stop[0], stride)
-        return count(*picked.indices(size))
-    operands = [ops.cast(count(0, size), "float32"), begin, end, ops.vector([stride])]
+        return ops.count(*picked.indices(size))
+    operands = [ops.cast(ops.count(0, size), "float32"), begin, end, ops.vector([stride])]
     return ops.cast(raw(ops.emit("StridedSlice", operands, "float32", (None,), **flags)), "int32")
 
 
@@ -234,5 +203,5 @@ REWRITES = [
         booleans_as_integers,
         update_a_copy,
     ),
-    *(scatter_add, segment_sum, count_values, band, count_axis_from_the_front, shapes_one_by_one, leave_scalars),
+    *(scatter_add, segment_sum, count_axis_from_the_front, shapes_one_by_one, leave_scalars),
 ]

@@ -4,9 +4,11 @@ import numpy as np
 
 from coldchain.errors import UnsupportedError
 from coldchain.graph import constants, ops, rewriting
+from coldchain.graph.families import like
 from coldchain.graph.ir import Model, Node, Value
+from coldchain.graph.rewriting import sparing_constants
 from coldchain.targets.tfjs import dtypes
-from coldchain.targets.tfjs.rewrites.guards import at_run_time, guard, like, raw
+from coldchain.targets.tfjs.rewrites.guards import guard, raw
 
 
 def beyond_int32(model: Model) -> dict[str, str]:
@@ -24,7 +26,7 @@ def beyond_int32(model: Model) -> dict[str, str]:
 
 
 def narrow(model: Model) -> None:
-    rewriting.apply(model, at_run_time([wrap_short_integers]))
+    rewriting.apply(model, sparing_constants([wrap_short_integers]))
     graphs = [graph for root in model.roots() for graph in root.graphs()]
     for graph in graphs:
         running, used = constants.split(graph)

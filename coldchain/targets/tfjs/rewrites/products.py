@@ -3,10 +3,11 @@
 import math
 
 from coldchain.graph import constants, ops
+from coldchain.graph.families import like
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewriting import Rewrite, rewrite
 from coldchain.quantization import rounding
-from coldchain.targets.tfjs.rewrites.guards import guard, like, raw
+from coldchain.targets.tfjs.rewrites.guards import guard, raw
 
 FEW_PRODUCTS = 2**15  # the slow kernel does as many in the time that the ops around a fast one take
 

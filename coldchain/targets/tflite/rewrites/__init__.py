@@ -1,25 +1,16 @@
 """From TensorFlow's ops to LiteRT's, whose names are upper case and whose attributes are the schema's options."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
 from typing import Any
 
-from coldchain.graph import constants, ops
+from coldchain.graph import ops
 from coldchain.graph.ir import Node, Value
-from coldchain.graph.rewriting import Replacement, Rewrite, rewrite
+from coldchain.graph.rewriting import Replacement, Rewrite, sparing_constants
 
 
 def at_run_time(*names: str) -> Callable[[Callable[[Node], Replacement]], Rewrite]:
     """Declare a rewrite that leaves arithmetic on constants alone, since that is done while writing."""
-
-    def declare(function: Callable[[Node], Replacement]) -> Rewrite:
-        @wraps(function)
-        def unless_constant(node: Node) -> Replacement:
-            return None if node.outputs and constants.is_constant(node.output) else function(node)
-
-        return rewrite(*names)(unless_constant)
-
-    return declare
+    return lambda function: sparing_constants([Rewrite(names, function)])[0]
 
 
 def instead(node: Node, op: str, inputs: Sequence[Value], /, **options: Any) -> list[Value]:
@@ -40,7 +31,3 @@ def shape_of(x: Value) -> Value:
 
 def as_value(size: ops.Size) -> Value:
     return size if isinstance(size, Value) else ops.const(size, "int32")
-
-
-def iota(count: ops.Size) -> Value:
-    return ops.emit("Range", [as_value(0), as_value(count), as_value(1)], "int32", ops.shape_from([count]))

@@ -1,7 +1,8 @@
 """Loops, branches, and the ends of the subgraphs that they call."""
 
 from coldchain.graph import constants, ops
-from coldchain.graph.ir import Graph, Model, Node, Value
+from coldchain.graph.ir import Model, Node
+from coldchain.graph.rewrites import functions
 from coldchain.graph.rewriting import Replacement, rewrite
 from coldchain.targets.tflite.rewrites import instead, shape_of
 
@@ -19,50 +20,18 @@ def drop_checks(model: Model) -> None:
         graph.effects = [node for node in dict.fromkeys([*graph.effects, *earlier]) if _has_effect(node)]
 
 
-@rewrite("Case", "StatelessCase")
-def case_as_branches(node: Node) -> Replacement:
-    """case(i, [f, *rest]) = f if i == 0 else case(i - 1, rest). Any index out of range takes the last."""
-    first, *rest = node.attrs["branches"]
-    index = node.inputs[0]
-
-    def function(call: Graph | None) -> Graph:
-        own_index, *arguments = own = [ops.placeholder(x.dtype, x.inferred_shape) for x in node.inputs]
-        if call is None:
-            results = instead(node, node.op, [ops.sub(own_index, 1), *arguments], branches=rest)
-            return Graph(_numbered(own), _numbered(results))
-        return Graph(_numbered([own_index, *call.inputs.values()]), call.outputs, call.effects)
-
-    other = function(None if len(rest) > 1 else (rest or [first])[0])
-    condition = ops.elementwise("Equal", index, 0)
-    return instead(node, "If", [condition, *node.inputs], then_branch=function(first), else_branch=other)
-
-
 @rewrite(*LOOPS)
 def loop(node: Node) -> Replacement:
-    """Weights that a loop only hands on move into its functions, where they are stored and packed as weights."""
-    body = node.attrs["body"]
-    unchanged = [new is old for new, old in zip(body.outputs.values(), body.inputs.values(), strict=True)]
-    fixed = {at: x for at, x in enumerate(node.inputs) if unchanged[at] and constants.is_constant(x)}
-    body = _bound(body, fixed)
-    body.outputs = {name: value for at, (name, value) in enumerate(body.outputs.items()) if at not in fixed}
-    carried = [at for at in range(len(node.inputs)) if at not in fixed]
-    types = [(node.outputs[at].dtype, node.outputs[at].inferred_shape) for at in carried]
-    options = {"condSubgraphIndex": _bound(node.attrs["cond"], fixed), "bodySubgraphIndex": body}
-    results = iter(Node("WHILE", [node.inputs[at] for at in carried], types, options, node.name).outputs)
-    return [fixed[at] if at in fixed else next(results) for at in range(len(node.inputs))]
+    return instead(
+        node, "WHILE", node.inputs, condSubgraphIndex=node.attrs["cond"], bodySubgraphIndex=node.attrs["body"]
+    )
 
 
 @rewrite(*BRANCHES)
 def branch(node: Node) -> Replacement:
-    condition, *arguments = node.inputs
-    fixed = {at: x for at, x in enumerate(arguments) if constants.is_constant(x)}
-    return instead(
-        node,
-        "IF",
-        [ops.cast(condition, "bool"), *(x for at, x in enumerate(arguments) if at not in fixed)],
-        thenSubgraphIndex=_bound(node.attrs["then_branch"], fixed),
-        elseSubgraphIndex=_bound(node.attrs["else_branch"], fixed),
-    )
+    operands = [ops.cast(node.inputs[0], "bool"), *node.inputs[1:]]
+    then, otherwise = node.attrs["then_branch"], node.attrs["else_branch"]
+    return instead(node, "IF", operands, thenSubgraphIndex=then, elseSubgraphIndex=otherwise)
 
 
 def give_outputs_their_own_tensors(model: Model) -> None:
@@ -87,26 +56,4 @@ def _has_effect(node: Node) -> bool:
     return not node.outputs and node.op not in CHECKS
 
 
-def _numbered(values: list[Value]) -> dict[str, Value]:
-    return {str(position): value for position, value in enumerate(values)}
-
-
-def _bound(function: Graph, arguments: dict[int, Value]) -> Graph:
-    """A copy of a function, which other nodes may call too, with constants in place of some of its inputs."""
-    given = {old: arguments[at] for at, old in enumerate(function.inputs.values()) if at in arguments}
-    copies: dict[Node, Node] = {}
-
-    def copied(value: Value) -> Value:
-        return given.get(value) or copies[value.node].outputs[value.index]
-
-    for node in function.nodes():
-        types = [(out.dtype, out.inferred_shape) for out in node.outputs]
-        copies[node] = Node(node.op, [copied(x) for x in node.inputs], types, node.attrs, node.name)
-    return Graph(
-        {name: copied(value) for name, value in function.inputs.items() if value not in given},
-        {name: copied(value) for name, value in function.outputs.items()},
-        [copies[node] for node in function.effects],
-    )
-
-
-REWRITES = [case_as_branches, loop, branch]
+REWRITES = [*functions.REWRITES, loop, branch]

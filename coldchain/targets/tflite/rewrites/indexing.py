@@ -7,7 +7,7 @@ import numpy as np
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import Replacement
-from coldchain.targets.tflite.rewrites import as_value, at_run_time, instead, iota, shape_of
+from coldchain.targets.tflite.rewrites import as_value, at_run_time, instead, shape_of
 
 
 def update_row(x: Value, index: Value, row: Value) -> Value:
@@ -46,8 +46,8 @@ def scatter_by_segments(node: Node) -> Value | None:
 
     if node.op == "TensorScatterUpdate":
         # The rows to choose from are the old ones, then the updates: the highest number wins.
-        last = by_segment("UnsortedSegmentMax", ops.add(iota(ops.sizes(ids)[0]), count))
-        rows = ops.gather(ops.concat([old, new], 0), ops.elementwise("Maximum", last, iota(count)))
+        last = by_segment("UnsortedSegmentMax", ops.add(ops.count(0, ops.sizes(ids)[0]), count))
+        rows = ops.gather(ops.concat([old, new], 0), ops.elementwise("Maximum", last, ops.count(0, count)))
     else:
         kind = node.op.removeprefix("TensorScatter")
         best = by_segment(f"UnsortedSegment{kind}", new)

@@ -73,27 +73,6 @@ def pool(node: Node) -> Replacement:
     return instead(node, op, [x], filterHeight=height, filterWidth=width, **options)
 
 
-@at_run_time("MaxPool3D", "AvgPool3D")
-def pool_3d(node: Node) -> Value | None:
-    """A pool over a box is a pool over its planes, then one along its depth."""
-    if _channels_first(node):
-        return None
-    x, result = node.inputs[0], node.output.shape
-    window, strides = node.attrs["ksize"], node.attrs["strides"]
-    batch, depth, height, width, channels = ops.sizes(x)
-
-    def pooled(planes: Value, axes: Sequence[int], shape: Shape) -> Value:
-        attrs = {"ksize": [window[axis] for axis in axes], "strides": [strides[axis] for axis in axes]}
-        return ops.emit(node.op[:-2], [planes], x.dtype, shape, padding=node.attrs["padding"], **attrs)
-
-    planes = ops.reshape(x, [-1, height, width, channels])
-    planes = pooled(planes, [0, 2, 3, 4], (planes.shape[0], *result[2:]))
-    _, height, width, _ = ops.sizes(planes)
-    columns = ops.reshape(planes, [batch, depth, -1, channels])
-    columns = pooled(columns, [0, 1, 0, 4], (*result[:2], *columns.shape[2:]))
-    return ops.reshape(columns, [*ops.sizes(columns)[:2], height, width, channels])
-
-
 def _channels_first(node: Node) -> bool:
     return bool(node.attrs.get("data_format", "").startswith("NC"))
 
@@ -133,4 +112,4 @@ def _same_padding(size: int | None, window: int, stride: int) -> list[int] | Non
     return [total // 2, total - total // 2]
 
 
-REWRITES = [convolution, transposed_convolution, convolution_3d, pool, pool_3d]
+REWRITES = [convolution, transposed_convolution, convolution_3d, pool]
