@@ -1,6 +1,5 @@
 """Release many models. One that fails does not stop the others."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -19,7 +18,7 @@ from coldchain.flows.release import release
 from coldchain.model_run import Lane, RerunFrom, lane
 from coldchain.outcome import Outcome, ReleaseError
 from coldchain.workers import memory
-from coldchain.workers.admission import Admission, needed_for
+from coldchain.workers.admission import Admission, models_at_once
 from coldchain.workers.crew import Crew
 
 
@@ -72,7 +71,7 @@ def attempt(config: str, overrides: Sequence[str], rerun_from: RerunFrom, publis
 
 
 def _here(files: list[str], release_one: Callable[[str], Outcome]) -> list[Outcome]:
-    width = max(1, min(len(files), os.cpu_count() or 1, memory.available() // needed_for(0)))
+    width = min(len(files), models_at_once())
     admission, free = Admission(memory.available()), SimpleQueue[Lane]()
 
     def in_a_lane(file: str) -> Outcome:

@@ -1,7 +1,6 @@
 """A deployment for each config, and a runner that starts their scheduled and requested runs."""
 
 import asyncio
-import os
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,8 +20,7 @@ from coldchain.config.schema import Config
 from coldchain.errors import ColdchainError
 from coldchain.flows.release import release
 from coldchain.flows.rollback import promote, rollback
-from coldchain.workers import memory
-from coldchain.workers.admission import needed_for
+from coldchain.workers.admission import models_at_once
 
 POLL_SECONDS = 2  # so that a run asked for in the UI starts while one is still looking
 
@@ -47,9 +45,8 @@ def deployments(file: Path, config: Config, overrides: Sequence[str], with_rollb
 @contextmanager
 def registered(served: Sequence[RunnerDeployment]) -> Iterator[Runner]:
     """Create or update the deployments, and pause them afterwards, so that late runs do not pile up."""
-    at_once = max(1, min(os.cpu_count() or 1, memory.available() // needed_for(0)))
     # The runner would pause them itself, but not if it is stopped while it starts.
-    runner = Runner(name="coldchain", limit=at_once, query_seconds=POLL_SECONDS, pause_on_shutdown=False)
+    runner = Runner(name="coldchain", limit=models_at_once(), query_seconds=POLL_SECONDS, pause_on_shutdown=False)
     with ExitStack() as exits:
         try:
             for deployment in served:

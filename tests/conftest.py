@@ -1,3 +1,4 @@
+import importlib
 import os
 import tempfile
 from pathlib import Path
@@ -8,6 +9,9 @@ os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", JAX_PLATFORMS="cpu", NO_GCE_CHECK="t
 os.environ.update(PREFECT_SERVER_ANALYTICS_ENABLED="false", PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false")
 for name in ("PREFECT_API_URL", "COLDCHAIN_STORE", "STORAGE_EMULATOR_HOST", "BIGQUERY_EMULATOR_HOST"):
     os.environ.pop(name, None)
+
+# Prefect closes every log handler as it loads, and absl's would take pytest's captured stderr with it.
+importlib.import_module("prefect.main")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,8 +1,11 @@
 """Let the models of a batch start only while memory lasts."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from coldchain.workers import memory
 
 FRAMEWORKS_BYTES = 1_500_000_000
 BYTES_PER_SOURCE_BYTE = 5  # the hungriest runtime holds about four copies of the weights
@@ -10,6 +13,10 @@ BYTES_PER_SOURCE_BYTE = 5  # the hungriest runtime holds about four copies of th
 
 def needed_for(source_bytes: int) -> int:
     return FRAMEWORKS_BYTES + BYTES_PER_SOURCE_BYTE * source_bytes
+
+
+def models_at_once() -> int:
+    return max(1, min(os.cpu_count() or 1, memory.available() // needed_for(0)))
 
 
 class Admission:
