@@ -6,6 +6,7 @@ The exit status is 1 if a job failed or a mark was missed.
 """
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -53,6 +54,8 @@ def machine() -> str:
 
 def warm_up(bench: Bench) -> None:
     """An untimed release, so that no job pays for compiling bytecode or for the server's first requests."""
+    for folder in ("coldchain", "flows", "tasks"):  # as an install has them, whatever PYTHONDONTWRITEBYTECODE says
+        compileall.compile_dir(ROOT / folder, quiet=1)
     bench.go_cold()
     both = targets("tfjs", ["none"]) | targets("tflite", ["none"])
     bench.ours(bench.write_config(bench.workload("small_cnn").config(), both))

@@ -3,16 +3,19 @@
 import os
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Protocol, Self, TypeVar
 
+from coldchain import versions
 from coldchain.config.schema import STAGES, Config, Stage
 from coldchain.outcome import StageRun
+from coldchain.records import digest_of
 from coldchain.sources.frontends import frontend_for
 from coldchain.store import pruning
-from coldchain.store.home import scratch
+from coldchain.store.home import home, scratch
 from coldchain.workers import memory
 from coldchain.workers.admission import Admission, needed_for
 from coldchain.workers.crew import Crew
@@ -45,8 +48,14 @@ lane: ContextVar[Lane | None] = ContextVar("lane", default=None)
 
 
 def start_workers(crew: Crew, config: Config) -> None:
-    kind = frontend_for(config.source).worker
-    crew.warm("plain", kind, graph_worker(config))
+    """TensorFlow starts at once for a config that is new here. Otherwise it waits until a stage has work to do."""
+    crew.warm("plain", frontend_for(config.source).worker)
+    if not _built_before(config).exists():
+        crew.warm(graph_worker(config))
+
+
+def _built_before(config: Config) -> Path:
+    return home("store", "results") / digest_of("built", config.model_dump_json(), versions.fingerprint())
 
 
 def graph_worker(config: Config) -> str:
@@ -76,6 +85,9 @@ class Run:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if any(ended.stage == "optimize" for ended in self.stages):
+            with suppress(OSError):
+                _built_before(self.config).touch()
         self._exits.close()
 
     def redoes(self, stage: Stage, part: str | None = None) -> bool:

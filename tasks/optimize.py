@@ -10,7 +10,7 @@ def optimize(step: Step, frozen: StoredModel, format: str) -> Optimized:
     """Run Grappler and our rewrites, and leave only ops that the format's runtime has."""
 
     def compute() -> Optimized:
-        step.crew.warm(FORMATS[format].runtime_module)
+        step.crew.warm(FORMATS[format].runtime_module or "plain")
         return step.crew.call(graph_worker(step.config), stages.optimize, frozen, format)
 
     return step.cached((frozen, format), Optimized, compute)

@@ -16,7 +16,7 @@ from coldchain import progress, versions
 from coldchain.config.schema import RetryPolicy, Stage
 from coldchain.errors import TransientError
 from coldchain.faults import explain
-from coldchain.model_run import Run, watcher
+from coldchain.model_run import Run, graph_worker, watcher
 from coldchain.outcome import StageRun
 from coldchain.records import Record
 from coldchain.store import cache
@@ -49,6 +49,8 @@ class Step:
         result = None if self.redone else cache.lookup(key, kind)
         self.was_cached = result is not None
         if result is None:
+            if self.stage in ("fetch", "convert"):  # so freeze will have work too
+                self.crew.warm(graph_worker(self.config))
             result = compute()
             if keep_if(result):
                 cache.save(key, result)

@@ -1,5 +1,6 @@
 """`coldchain run`."""
 
+import gc
 import json
 import os
 import signal
@@ -65,6 +66,7 @@ def run(
 def _release(
     configs: list[str], overrides: list[str], rerun_from: "RerunFrom", publish: bool, dask: str | None
 ) -> "list[Outcome]":
+    gc.disable()  # imports make no garbage, and collecting takes a tenth of their time
     from coldchain.config import loading
     from coldchain.model_run import Lane, lane, start_workers, watcher
     from coldchain.workers.crew import Crew
@@ -82,6 +84,8 @@ def _release(
         from coldchain.flows.batch import BatchError, attempt, batch
         from coldchain.flows.ui import orchestrated
 
+        gc.freeze()
+        gc.enable()
         with ProgressDisplay() as display:
             watcher.set(display)
             if alone:

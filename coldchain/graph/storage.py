@@ -2,6 +2,7 @@
 
 import base64
 import json
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from coldchain.graph.ir import Graph, Model, Node
 from coldchain.records import Blob
 from coldchain.results import StoredModel
 from coldchain.store import blobs
+from coldchain.store.arrays import dtype_named
 
 
 def save(model: Model) -> StoredModel:
@@ -69,7 +71,7 @@ def _encode_graph(graph: Graph) -> dict[str, Any]:
 
 def _decode(item: dict[str, Any]) -> Any:
     if "$array" in item:
-        return np.frombuffer(base64.b64decode(item["$array"]), item["dtype"]).reshape(item["shape"])
+        return np.frombuffer(base64.b64decode(item["$array"]), dtype_named(item["dtype"])).reshape(item["shape"])
     if "$strings" in item:
         return np.array([text.encode("latin-1") for text in item["$strings"]], object).reshape(item["shape"])
     return _decode_graph(item) if "$graph" in item else item
@@ -77,6 +79,9 @@ def _decode(item: dict[str, Any]) -> Any:
 
 def _decode_graph(item: dict[str, Any]) -> Graph:
     nodes: list[Node] = []
+    for dtype in {dtype for _, _, results, *_ in item["$graph"] for dtype, _ in results}:
+        with suppress(TypeError):  # strings and resources have no NumPy type
+            dtype_named(dtype)
     for op, inputs, results, attrs, name, after in item["$graph"]:
         typed = [(dtype, None if shape is None else tuple(shape)) for dtype, shape in results]
         nodes.append(Node(op, [nodes[at].outputs[index] for at, index in inputs], typed, attrs, name))

@@ -5,10 +5,9 @@ import zipfile
 import zlib
 from typing import IO
 
-import ml_dtypes
 import numpy as np
 
-from coldchain.store.arrays import Array
+from coldchain.store.arrays import Array, dtype_named
 
 READ_ERRORS = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 PIECE_BYTES = 8 << 20
@@ -22,7 +21,7 @@ class ArrayReader:
         header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
         self.shape, self._by_columns, dtype = header(stream)
         # NumPy saves bfloat16 as two bytes without a type.
-        self.dtype = np.dtype(ml_dtypes.bfloat16) if dtype == np.dtype("V2") else dtype
+        self.dtype = dtype_named("bfloat16") if dtype == np.dtype("V2") else dtype
         self._stream, self._start = stream, stream.tell()
         self._whole: Array | None = None
 

@@ -1,11 +1,11 @@
 """NumPy arrays in the store: weights as raw bytes that map into memory, examples as small archives."""
 
+import importlib
 import io
 import mmap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,6 +16,13 @@ Array = NDArray[Any]
 Arrays = dict[str, Array]
 
 
+def dtype_named(name: str) -> np.dtype[Any]:
+    """Once this has been asked for bfloat16 or the like, NumPy knows the name too."""
+    if name.startswith(("bfloat", "float8", "float6_", "float4", "int4", "uint4", "int2", "uint2")):
+        importlib.import_module("ml_dtypes")  # takes longer to import than all else that a light worker needs
+    return np.dtype(name)
+
+
 def put_tensor(array: Array) -> Blob:
     return blobs.put_bytes(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
@@ -23,9 +30,9 @@ def put_tensor(array: Array) -> Blob:
 def map_tensor(digest: str, dtype: str, shape: Sequence[int]) -> Array:
     """A read-only, page-aligned view. Its memory is given back when the last reference goes."""
     if 0 in shape:
-        return np.empty(shape, dtype)
+        return np.empty(shape, dtype_named(dtype))
     with blobs.path(digest).open("rb") as file:
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), dtype).reshape(shape)
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), dtype_named(dtype)).reshape(shape)
 
 
 def pack(arrays: Mapping[str, Array]) -> bytes:

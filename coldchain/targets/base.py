@@ -74,7 +74,8 @@ class Format(ABC, Generic[T]):
     modes: ClassVar[dict[str, int]]  # bits per weight, in the order that `auto` prefers them at equal size
     calibrated_modes: ClassVar[tuple[str, ...]] = ()  # these need examples
     improvable_modes: ClassVar[tuple[str, ...]] = ()  # these get examples if they miss their budget without
-    runtime_module: ClassVar[str]  # defines the Runtime; a fresh worker imports it ahead of time
+    # Each model gets a fresh worker that imports this ahead of time. None if the Runtime starts a process of its own.
+    runtime_module: ClassVar[str | None] = None
     options: type[T]
 
     def first_use(self) -> Callable[[], object] | None:

@@ -44,7 +44,8 @@ class Proving:
         key = digest_of(files, runtime)
         if key not in self._observed:
             with blobs.checkout(files) as folder:
-                self._observed[key] = self._run(folder, runtime, self.cases, self.format.runtime_module, fresh=True)
+                module = self.format.runtime_module
+                self._observed[key] = self._run(folder, runtime, self.cases, module or "plain", fresh=bool(module))
         return self._observed[key]
 
     def try_out(self, folder: Path, cases: Sequence[Case]) -> float:

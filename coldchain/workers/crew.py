@@ -46,7 +46,8 @@ class Crew:
         """Start importing now, while something else is happening."""
         with self._lock:
             for kind in kinds:
-                if not self._idle[kind] and not self._closed:
+                in_use = kind in self._turns and self._turns[kind].locked()
+                if not (self._idle[kind] or in_use or self._closed):
                     self._idle[kind].append(Worker(kind))
 
     def call(self, kind: str, function: Callable[P, T], /, *arguments: P.args, **_: P.kwargs) -> T:

@@ -18,11 +18,11 @@ from coldchain.graph.startup import import_tensorflow
 from coldchain.redaction import redact
 
 PRELOADS = {
-    "plain": (),
+    "plain": ("coldchain.stages",),
     "trials": (),
-    "jax": ("jax", "flax.linen", "coldchain.lowering"),
-    "tensorflow": ("coldchain.graph.freezing", "coldchain.graph.optimizing"),
-    "keras": ("tensorflow", "keras"),
+    "jax": ("coldchain.stages", "coldchain.sources.jax.session", "flax.linen"),
+    "tensorflow": ("coldchain.stages", "coldchain.graph.freezing", "coldchain.graph.optimizing"),
+    "keras": ("coldchain.stages", "tensorflow", "keras"),
 }
 
 
@@ -62,7 +62,7 @@ def _preload(kind: str) -> None:
     with suppress(ImportError):  # the call that needs the module will report it
         if kind == "tensorflow":
             import_tensorflow()
-        for module in (*PRELOADS.get(kind, (kind,)), "coldchain.stages"):
+        for module in PRELOADS.get(kind, (kind, "coldchain.validation.observing")):
             importlib.import_module(module)
     gc.freeze()
     gc.enable()

@@ -31,9 +31,9 @@ def test_getting_started(tmp_path):
         assert json.loads((folder / live / "manifest.json").read_text())["targets"][target]["mode"] == mode
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "configuration"], ids=lambda page: page.name)
 def test_configs_load(page, tmp_path):
-    """A fragment is tried on top of a whole config."""
+    """A fragment is tried on top of a whole config. The configuration page has tests of its own."""
     whole = {
         "name": "model",
         "source": {"checkpoint": "weights", "model": "model.py:apply"},
@@ -43,12 +43,13 @@ def test_configs_load(page, tmp_path):
         "publish": {"to": "gs://bucket/models"},
     }
     for language, _, text in BLOCK.findall(page.read_text()):
-        if language == "yaml" and "extends" not in (document := yaml.safe_load(text)):
+        if language == "yaml":
+            document = yaml.safe_load(text)
             (tmp_path / "config.yaml").write_text(yaml.safe_dump(whole | document, sort_keys=False))
             assert loading.load(tmp_path / "config.yaml").name == (whole | document)["name"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
     assert [link for link in links if not (page.parent / link).exists()] == []

@@ -50,8 +50,11 @@ class Served:
         self.client = httpx.Client(base_url=self.api, timeout=60, trust_env=False)
 
     def ask(self, path, body=None):
-        response = self.client.get(path) if body is None else self.client.post(path, json=body)
-        return response.raise_for_status().json()
+        def answer():
+            response = self.client.get(path) if body is None else self.client.post(path, json=body)
+            return response.status_code != 503 and response  # the server's way to say that SQLite is locked
+
+        return eventually(answer).raise_for_status().json()
 
     def deployment(self, name):
         return self.ask(f"deployments/name/{name}")

@@ -112,10 +112,11 @@ def test_an_oversized_arena_costs_only_its_worker(project):
 
 
 def test_mixed_precision_keeps_the_layer_at_fault(project):
-    """A row of huge weights, on an input that is always zero, leaves 8 bits nothing for the rest of that layer."""
+    """Large weights that cancel, on pairs of equal inputs, leave 8 bits nothing for what the layer computes."""
     before, layer = project.weights["layers"]["1"], project.weights["layers"]["2"]
-    before["kernel"][:, 0], before["bias"][0] = 0, 0
-    layer["kernel"][0] = 20
+    before["kernel"][:, 80:], before["bias"][80:] = before["kernel"][:, :80], before["bias"][:80]
+    large = 3 * np.random.default_rng(1).standard_normal((80, 160), np.float32)
+    layer["kernel"] += np.concatenate([large, -large])
     project.save_weights()
     targets = "targets={web: {format: tfjs, quantize: uint8}, phone: {format: tflite, quantize: auto}}"
 

@@ -23,7 +23,8 @@ REASONS = {
         "psend psum psum_done psum_invariant psum_invariant_start psum_start pvary pxor ragged_all_to_all "
         "reduce_scatter reduce_scatter_done reduce_scatter_start reduced_vary_cast reduced_vary_cast_p shard_map "
         "unreduced_pmax unreduced_pmin unreduced_psum unreduced_psum_start unreduced_reduce_scatter "
-        "unreduced_reduce_scatter_start vary_unreduced_cast vary_unreduced_cast_p"
+        "unreduced_reduce_scatter_start vary_unreduced_cast vary_unreduced_cast_p "
+        "global_array_to_host_local_array host_local_array_to_global_array"
     ),
     "it uses mutable state; pass the state in and return it": (
         "accum_grad_in_ref addupdate box_get box_set create_linear empty_ref free_ref freeze get log_extend log_read "

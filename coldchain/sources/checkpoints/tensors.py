@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from coldchain.errors import ColdchainError
-from coldchain.store.arrays import Array
+from coldchain.store.arrays import Array, dtype_named
 
 Tree = Any
 TreePath = tuple[str, ...]
@@ -25,7 +25,7 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        return math.prod(self.shape) * dtype_named(self.dtype).itemsize
 
 
 def in_file(file: Path, name: str, dtype: str, shape: Sequence[int], spans: Sequence[tuple[int, int]]) -> Tensor:
@@ -42,7 +42,7 @@ def in_file(file: Path, name: str, dtype: str, shape: Sequence[int], spans: Sequ
             raise damaged(file, f"it ends within {name}")
         return data.view(dtype).reshape(shape)
 
-    tensor = Tensor(name, np.dtype(dtype).name, tuple(shape), read)
+    tensor = Tensor(name, dtype_named(dtype).name, tuple(shape), read)
     if sum(size for _, size in spans) != tensor.nbytes:
         raise damaged(file, f"the bytes of {name} do not match its shape")
     return tensor
