@@ -38,7 +38,7 @@ def build(run: Run) -> Candidate:
     snapshot = fetch(run)
     run.make_room(snapshot.size)
     traced, converted = convert(run, snapshot)
-    answers = run.beside(lambda: run_source.of("source")(run, snapshot, traced))
+    answers = run.beside(lambda: run_source(run, snapshot, traced))
     frozen = freeze(run, converted)
     optimized = {format: optimize.of(format)(run, frozen, format) for format in formats}
     if not any(FORMATS[target.format].writes_with_tensorflow(target) for target in targets.values()):

@@ -76,6 +76,8 @@ class StageTask(Generic[P, T]):
         def attempt(*inputs: Any) -> T:
             return copy_context().run(self._attempt, step, policy, inputs)
 
+        if not self.listed:
+            step.title = f"{run.config.name}: {self.body.__name__.replace('_', ' ')}"
         try:
             if FlowRunContext.get():
                 result = self._as_task(step, attempt, delays, arguments)

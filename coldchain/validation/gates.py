@@ -52,7 +52,10 @@ def error(evidence: Evidence) -> Verdict:
         return Verdict(gate="error", passed=True, detail=f"{worst.error:.3g}, within {evidence.budget:.3g}.")
     what = worst.problem or f"has an error of {worst.error:.3g}, over max_error of {evidence.budget:.3g}"
     if evidence.artifact.mode == "none":
-        fix = "Look for numerically unstable steps in the model, or raise max_error if this much is harmless."
+        fix = (
+            "Look for steps where rounding decides (a tie, a gradient through a ReLU, a difference of large numbers) "
+            "and for code that depends on a dynamic size. Raise max_error if this much is harmless."
+        )
     else:
         layers = sorted(evidence.artifact.layers, key=lambda layer: -layer.error)[:3]
         blame = f"Most error comes from {', '.join(layer.name for layer in layers)}. " if layers else ""

@@ -16,6 +16,7 @@ import psutil
 from coldchain import progress
 from coldchain.errors import ColdchainError, TransientError
 from coldchain.redaction import redact
+from coldchain.store.home import home
 from coldchain.units import size_text
 
 T = TypeVar("T")
@@ -48,7 +49,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=2 if verbose else self._log,
                 stderr=subprocess.STDOUT,
-                env={"TF_CPP_MIN_LOG_LEVEL": "1" if verbose else "3"} | os.environ | ENVIRONMENT,
+                env={"TF_CPP_MIN_LOG_LEVEL": "1" if verbose else "3"} | os.environ | ENVIRONMENT | {"COLDCHAIN_HOME": str(home())},
                 start_new_session=True,
             )
 

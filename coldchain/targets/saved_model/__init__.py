@@ -23,7 +23,7 @@ class SavedModelTarget(WarehouseTarget):
     quantize: Literal["none", "auto", "float16", "int8"] = "none"
     """How weights are stored. `int8` has a scale per channel. The model computes in float32 either way."""
     weights: Literal["constants", "variables"] = "constants"
-    """Where weights of over 8 MB in all lie: in the graph (up to 512 MB), or in the variables file, which loads in
+    """Where weights of over 8 MB in all lie: in the graph (up to 128 MB), or in the variables file, which loads in
     far less memory. Default: `variables` with `bigquery` or `max_memory`, otherwise `constants`."""
 
     @model_validator(mode="before")

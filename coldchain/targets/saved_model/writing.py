@@ -21,7 +21,7 @@ from coldchain.targets.saved_model.assembling import assemble
 from coldchain.targets.saved_model.variables import VariablesFile
 from coldchain.targets.saved_model.weights import Weights, inline
 
-INLINE_LIMITS = {"constants": 512 * 10**6, "variables": 8 * 10**6}
+INLINE_LIMITS = {"constants": 128 * 10**6, "variables": 8 * 10**6}
 """Above this many bytes of weights, the large ones go in the variables file. TensorFlow takes about 18 times a
 constant's size to load and run it, but holds a variable once. 8 MB of constants still fit BigQuery's memory."""
 NARROWING = {"none": 1, "float16": 2, "int8": 4}
