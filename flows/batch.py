@@ -12,11 +12,10 @@ from prefect.cache_policies import NO_CACHE
 
 from coldchain.config import loading
 from coldchain.errors import ColdchainError, ConfigError
-from coldchain.faults import explain
 from coldchain.flows import ui
-from coldchain.flows.release import release
+from coldchain.flows.release import failed, release_file
 from coldchain.model_run import Lane, RerunFrom, lane
-from coldchain.outcome import Outcome, ReleaseError
+from coldchain.outcome import Outcome
 from coldchain.workers import memory
 from coldchain.workers.admission import Admission, models_at_once
 from coldchain.workers.crew import Crew
@@ -28,8 +27,8 @@ class BatchError(ColdchainError):
         self.outcomes = outcomes
 
     def __str__(self) -> str:
-        failed = [outcome.name for outcome in self.outcomes if outcome.status == "failed"]
-        return f"{len(failed)} of {len(self.outcomes)} models failed: {', '.join(failed)}."
+        names = [outcome.name for outcome in self.outcomes if outcome.status == "failed"]
+        return f"{len(names)} of {len(self.outcomes)} models failed: {', '.join(names)}."
 
 
 @flow(name="batch", persist_result=False)
@@ -50,29 +49,18 @@ def batch(
         dask_address: A Dask scheduler whose workers each take a model at a time. Leave empty to run here.
     """
     files = [str(file) for file in loading.find(configs)]
-    if dask_address:
-        outcomes = _on_dask(dask_address, files, overrides=overrides, rerun_from=rerun_from, publish=publish)
-    else:
-        outcomes = _here(files, partial(attempt, overrides=overrides, rerun_from=rerun_from, publish=publish))
+    # Not subflows: a server on SQLite refuses those while it records tasks, and the client backs off for seconds.
+    release_one = partial(release_file, overrides=overrides, targets=(), rerun_from=rerun_from, publish=publish)
+    outcomes = _on_dask(dask_address, files, release_one) if dask_address else _here(files, release_one)
     ui.attach_results(outcomes)
     if any(outcome.status == "failed" for outcome in outcomes):
         raise BatchError(outcomes)
     return outcomes
 
 
-def attempt(config: str, overrides: Sequence[str], rerun_from: RerunFrom, publish: bool) -> Outcome:
-    """One model's outcome, however it ends."""
-    try:
-        return ui.orchestrated(release)(config, overrides, (), rerun_from, publish)
-    except ReleaseError as error:
-        return error.outcome
-    except Exception as error:
-        return _failed(config, error)
-
-
 def _here(files: list[str], release_one: Callable[[str], Outcome]) -> list[Outcome]:
     width = min(len(files), models_at_once())
-    admission, free = Admission(memory.available()), SimpleQueue[Lane]()
+    admission, free, lent = Admission(memory.available()), SimpleQueue[Lane](), lane.get()
 
     def in_a_lane(file: str) -> Outcome:
         lane.set(taken := free.get())
@@ -84,27 +72,28 @@ def _here(files: list[str], release_one: Callable[[str], Outcome]) -> list[Outco
     with ExitStack() as exits:
         threads = ThreadPoolExecutor(width)
         exits.callback(threads.shutdown, wait=False, cancel_futures=True)
-        for _ in range(width):
-            free.put(Lane(exits.enter_context(Crew(keep_warm=len(files) > width)), admission))
+        for number in range(width):
+            crew = lent.crew if lent and not number else exits.enter_context(Crew())
+            crew.keep_warm = len(files) > width
+            free.put(Lane(crew, admission))
         futures = [threads.submit(copy_context().run, in_a_lane, file) for file in files]
         return [future.result() for future in futures]
 
 
-def _on_dask(address: str, files: list[str], **parameters: object) -> list[Outcome]:
+def _on_dask(address: str, files: list[str], release_one: Callable[[str], Outcome]) -> list[Outcome]:
     try:
         from prefect_dask import DaskTaskRunner
     except ImportError:
         raise ConfigError("Running on Dask needs the extra: pip install 'coldchain[dask]'") from None
 
-    on_worker = task(name="model", cache_policy=NO_CACHE, persist_result=False)(attempt)
+    @task(cache_policy=NO_CACHE, persist_result=False)
+    def model(file: str) -> Outcome:
+        return release_one(file)
+
     with DaskTaskRunner(address=address) as runner:
-        futures = [runner.submit(on_worker, {"config": file, **parameters}) for file in files]
+        futures = [runner.submit(model, {"file": file}) for file in files]
         results = [future.result(raise_on_failure=False) for future in futures]
     return [
-        result if isinstance(result, Outcome) else _failed(file, result)
+        result if isinstance(result, Outcome) else failed(file, (), result)
         for file, result in zip(files, results, strict=True)
     ]
-
-
-def _failed(config: str, error: BaseException) -> Outcome:
-    return Outcome(name=loading.name_of(config), status="failed", error=str(explain(error)))

@@ -15,7 +15,7 @@ from coldchain.errors import ColdchainError, ConfigError, GateError
 from coldchain.faults import explain
 from coldchain.flows import ui
 from coldchain.model_run import RerunFrom, Run, graph_worker
-from coldchain.outcome import Outcome, ReleaseError
+from coldchain.outcome import Outcome
 from coldchain.results import Candidate, Published, Validated
 from coldchain.targets.registry import FORMATS
 from coldchain.tasks.convert import convert
@@ -70,7 +70,21 @@ def release_config(config: Config, targets: Sequence[str], rerun_from: RerunFrom
         if publish and candidate and isinstance(error, GateError):
             with suppress(ColdchainError):
                 live = run.crew.call("plain", concluding.live_manifest, config)
-    return ui.conclude(concluding.outcome(config, run.stages, candidate, published, error, live))
+    return concluding.outcome(config, run.stages, candidate, published, error, live)
+
+
+def release_file(
+    file: str, overrides: Sequence[str], targets: Sequence[str], rerun_from: RerunFrom, publish: bool
+) -> Outcome:
+    try:
+        return release_config(loading.load(file, overrides), targets, rerun_from, publish)
+    except Exception as error:
+        return failed(file, overrides, error)
+
+
+def failed(file: str, overrides: Sequence[str], error: BaseException) -> Outcome:
+    name, reason = loading.name_of(file, overrides), explain(error)
+    return Outcome(name=name, status="failed", error=str(reason), bad_config=isinstance(reason, ConfigError))
 
 
 @flow(name="release", flow_run_name=lambda: f"release {Path(flow_run.parameters['config']).stem}", persist_result=False)
@@ -90,12 +104,7 @@ def release(
         rerun_from: Redo this stage and the later ones, even if they are cached.
         publish: Turn off to convert and validate only.
     """
-    try:
-        return release_config(loading.load(config, overrides), targets, rerun_from, publish)
-    except ConfigError as error:
-        name = loading.name_of(config, overrides)
-        outcome = Outcome(name=name, status="failed", error=str(error), bad_config=True)
-    raise ReleaseError(outcome)
+    return ui.conclude(release_file(config, overrides, targets, rerun_from, publish))
 
 
 def release_loaded(config: Config, rerun_from: RerunFrom, publish: bool) -> Outcome:
@@ -103,7 +112,7 @@ def release_loaded(config: Config, rerun_from: RerunFrom, publish: bool) -> Outc
 
     @flow(name="release", flow_run_name=f"release {config.name}", persist_result=False)
     def from_python() -> Outcome:
-        return release_config(config, (), rerun_from, publish)
+        return ui.conclude(release_config(config, (), rerun_from, publish))
 
     return ui.orchestrated(from_python)()
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from coldchain.errors import ColdchainError, ConfigError
+from coldchain.errors import ConfigError
 
 if TYPE_CHECKING:
     from coldchain.model_run import RerunFrom
@@ -71,33 +71,33 @@ def _release(
     from coldchain.model_run import Lane, lane, start_workers, watcher
     from coldchain.workers.crew import Crew
 
-    files = loading.find(configs)
-    alone = len(files) == 1 and not dask
+    files = [str(file) for file in loading.find(configs)]
     with Crew() as crew:
-        if alone:
+        if not dask:
             with suppress(ConfigError):  # the flow reports it
                 start_workers(crew, loading.load(files[0], overrides))  # they import while Prefect does
             lane.set(Lane(crew))
 
         from coldchain.cli.display import ProgressDisplay
-        from coldchain.faults import explain
-        from coldchain.flows.batch import BatchError, attempt, batch
+        from coldchain.flows.batch import BatchError, batch
+        from coldchain.flows.release import failed, release
         from coldchain.flows.ui import orchestrated
+        from coldchain.outcome import ReleaseError
 
         gc.freeze()
         gc.enable()
         with ProgressDisplay() as display:
             watcher.set(display)
-            if alone:
-                return [attempt(str(files[0]), overrides, rerun_from, publish)]
             try:
-                return orchestrated(batch)([str(file) for file in files], overrides, rerun_from, publish, dask or "")
+                if len(files) == 1 and not dask:
+                    return [orchestrated(release)(files[0], overrides, (), rerun_from, publish)]
+                return orchestrated(batch)(files, overrides, rerun_from, publish, dask or "")
+            except ReleaseError as error:
+                return [error.outcome]
             except BatchError as error:
                 return error.outcomes
-            except ColdchainError:
-                raise
             except Exception as error:
-                raise explain(error) from None
+                return [failed(file, overrides, error) for file in files]
 
 
 COMMANDS = [run]

@@ -23,13 +23,10 @@ deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
 class Crew:
-    """One worker per framework, which takes calls in turn, and light workers as they are needed.
+    """One worker per framework, which takes calls in turn, and light workers as they are needed."""
 
-    With `keep_warm`, frameworks stay imported for the next model of a batch.
-    """
-
-    def __init__(self, keep_warm: bool = False) -> None:
-        self.keep_warm = keep_warm
+    def __init__(self) -> None:
+        self.keep_warm = False  # whether frameworks stay imported for the next model of a batch
         self._idle: dict[str, list[Worker]] = defaultdict(list)
         self._busy: set[Worker] = set()
         self._turns = {kind: threading.Lock() for kind in FRAMEWORKS}

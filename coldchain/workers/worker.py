@@ -49,7 +49,10 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=2 if verbose else self._log,
                 stderr=subprocess.STDOUT,
-                env={"TF_CPP_MIN_LOG_LEVEL": "1" if verbose else "3"} | os.environ | ENVIRONMENT | {"COLDCHAIN_HOME": str(home())},
+                env={"TF_CPP_MIN_LOG_LEVEL": "1" if verbose else "3"}
+                | os.environ
+                | ENVIRONMENT
+                | {"COLDCHAIN_HOME": str(home())},
                 start_new_session=True,
             )
 

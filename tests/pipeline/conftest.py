@@ -2,7 +2,7 @@ import flax.serialization
 import numpy as np
 import pytest
 
-from coldchain.flows.batch import attempt
+from coldchain.flows.release import release_file
 from coldchain.model_run import Lane, lane
 from coldchain.workers.crew import Crew
 
@@ -57,13 +57,14 @@ class Project:
         return x @ self.weights["head"]
 
     def run(self, *overrides, rerun_from="nothing", publish=True):
-        return attempt(str(self.config), list(overrides), rerun_from, publish)
+        return release_file(str(self.config), overrides, (), rerun_from, publish)
 
 
 @pytest.fixture(scope="module")
 def warm_workers():
     """Workers that serve test after test, as they serve model after model in a batch."""
-    with Crew(keep_warm=True) as crew:
+    with Crew() as crew:
+        crew.keep_warm = True
         previous = lane.set(Lane(crew))
         yield
         lane.reset(previous)
