@@ -42,5 +42,5 @@ check-install: setup
 	scripts/check-install
 
 constraints:
-	$(BIN)/uv pip compile --quiet --system-certs --universal --python-version 3.11 --extra dev --no-annotate --no-header \
+	$(BIN)/uv pip compile --quiet --upgrade --system-certs --universal --python-version 3.11 --extra dev --no-annotate --no-header \
 		pyproject.toml -o constraints.txt
