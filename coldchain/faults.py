@@ -45,6 +45,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _may_pass(error: BaseException) -> bool:
     response = getattr(error, "response", None)
-    statuses = (getattr(error, "status", None), getattr(error, "code", None), getattr(response, "status_code", None))
-    busy = any(isinstance(status, int) and (status in (408, 429) or 500 <= status < 600) for status in statuses)
+    places = ((error, "status"), (error, "code"), (response, "status_code"))  # each client has its own
+    status = next((found for owner, name in places if isinstance(found := getattr(owner, name, None), int)), 0)
+    busy = status in (408, 429) or 500 <= status < 600
     return busy or any(base.__name__ in NETWORK_ERRORS for base in type(error).__mro__)

@@ -1,7 +1,8 @@
 """What cannot be converted is refused by name and line, and the list of it is complete."""
 
-import gc
 import inspect
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,6 @@ import jax.scipy.linalg
 import numpy as np
 import pytest
 from jax import lax
-from jax.extend import core
 from lowering.comparing import floats, graph_of, ints
 
 from coldchain import lowering
@@ -85,14 +85,14 @@ def test_an_unsupported_decomposition_of_constants_is_computed_while_converting(
 
 
 def test_every_primitive_is_lowered_or_refused():
-    primitives = {
-        item.name
-        for item in gc.get_objects()
-        if type(item).__name__.endswith("Primitive") and isinstance(item, core.Primitive)
-    }
+    script = (  # in a process of its own, since what other tests import would add to the list
+        "import gc, flax.linen, flax.nnx, jax.scipy.signal, jax.experimental.jax2tf, jax.extend.core as core\n"
+        "print(*(x.name for x in gc.get_objects() if issubclass(type(x), core.Primitive)))"
+    )
+    primitives = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     lowered = {name for names in supported().values() for name in names}
     assert len(primitives) > 200
-    assert {name for name in primitives - lowered - set(REFUSED) if not name.startswith("coldchain")} == set()
+    assert primitives - lowered - set(REFUSED) == set()
     assert lowered.isdisjoint(REFUSED)
 
 

@@ -54,7 +54,7 @@ class Served:
             response = self.client.get(path) if body is None else self.client.post(path, json=body)
             return response.status_code != 503 and response  # the server's way to say that SQLite is locked
 
-        return eventually(answer).raise_for_status().json()
+        return json.loads(eventually(answer).raise_for_status().text or "null")
 
     def deployment(self, name):
         return self.ask(f"deployments/name/{name}")
@@ -82,9 +82,9 @@ class Served:
             return {run["id"]: run for run in runs if run["auto_scheduled"]}
 
         before = ended()
-        self.client.post(f"deployments/{deployment}/resume_deployment").raise_for_status()
+        self.ask(f"deployments/{deployment}/resume_deployment", {})
         yield lambda: eventually(lambda: [run for key, run in ended().items() if key not in before])[0]
-        self.client.post(f"deployments/{deployment}/pause_deployment").raise_for_status()
+        self.ask(f"deployments/{deployment}/pause_deployment", {})
 
 
 @pytest.fixture(scope="module")
