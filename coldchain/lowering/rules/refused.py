@@ -29,7 +29,7 @@ REASONS = {
     ),
     "it uses mutable state; pass the state in and return it": (
         "accum_grad_in_ref addupdate box_get box_set create_linear empty_ref free_ref freeze get log_extend log_read "
-        "new_box new_log new_ref pin run_state swap unpin"
+        "new_box new_log new_ref pin run_state swap unpin get_variable new_variable set_variable"
     ),
     "no runtime has this decomposition; compute it before converting, or outside the model": (
         "cholesky_update eig eigh geqp3 geqrf hessenberg householder_product ormqr schur svd symmetric_product "
