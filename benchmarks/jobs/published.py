@@ -16,6 +16,7 @@ from benchmarks.stock.models import stacked
 
 MODES = {"tflite": ("none", "float16", "dynamic", "int8"), "tfjs": ("none", "float16", "uint16", "uint8")}
 CALLS = {"litert": 4, "wasm": 4, "cpu": 1}  # a large model takes most of a minute on the cpu backend
+GIVING_UP = ("timeout", "--verbose", "120")  # the official encoder_base takes over 20 minutes a call there
 
 
 def size_of(folder: Path) -> int:
@@ -25,10 +26,9 @@ def size_of(folder: Path) -> int:
 def profile(runtime: str, folder: Path, unseen: Path) -> Row:
     row: Row = {"MB": size_of(folder) / MB}
     files = [folder, unseen / f"calls-{runtime}.npz", unseen / f"answers-{runtime}.npy"]
+    command = [*GIVING_UP, sys.executable, "-m", "benchmarks.stock.profile", runtime, *files]
     try:
-        found = json.loads(
-            measure([sys.executable, "-m", "benchmarks.stock.profile", runtime, *files], os.environ).stdout
-        )
+        found = json.loads(measure(command, os.environ).stdout)
     except CommandError as failure:
         return row | {"Fails with": str(failure).splitlines()[-1][:120]}
     return row | {

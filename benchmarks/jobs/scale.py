@@ -18,9 +18,9 @@ def over_2gb(bench: Bench, target: dict[str, Any], most_mb: int | None = None) -
     yield from stage_rows(job, ours)
 
 
-def tenfold(bench: Bench, job: str, name: str, examples: int = 8) -> Iterator[Row]:
+def tenfold(bench: Bench, job: str, name: str, examples: int = 8, **options: Any) -> Iterator[Row]:
     workload = bench.workload(name)
-    both = targets("tfjs", ["uint8"], backends=["wasm"]) | targets("tflite", ["int8"])
+    both = targets("tfjs", ["uint8"], backends=["wasm"], **options) | targets("tflite", ["int8"], **options)
     ours = bench.ours(bench.write_config(workload.config(examples), both))
     size = workload.checkpoint.stat().st_size / MB
     yield {"table": "Growth", "Job": job, "Checkpoint MB": size, "Examples": examples, **cost(ours)}
@@ -37,6 +37,7 @@ OVER_2GB = {
 GROWTH = {
     "base": partial(tenfold, job="a small encoder", name="encoder_1x"),
     "weights": partial(tenfold, job="10 times the weights", name="encoder_wide"),
-    "layers": partial(tenfold, job="10 times the layers", name="encoder_deep"),
+    "layers": partial(tenfold, job="10 times the layers, within its budget", name="encoder_deep", max_error=0.2),
+    "search": partial(tenfold, job="10 times the layers, with a precision search", name="encoder_deep"),
     "examples": partial(tenfold, job="10 times the examples", name="encoder_1x", examples=80),
 }
