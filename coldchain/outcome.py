@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from coldchain.config.schema import Stage
 from coldchain.errors import ColdchainError
 from coldchain.records import Record
@@ -39,11 +41,11 @@ class Outcome(Record):
     status: Status
     release: str | None = None
     error: str | None = None
-    bad_config: bool = False
+    bad_config: bool = Field(default=False, repr=False)
     url: str | None = None
     report: str | None = None
     targets: list[TargetSummary] = []
-    stages: list[StageRun] = []
+    stages: list[StageRun] = Field(default=[], repr=False)  # they would fill a notebook's cell
 
 
 class ReleaseError(ColdchainError):

@@ -12,7 +12,10 @@ from prefect.artifacts import create_link_artifact, create_table_artifact
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.settings import get_current_settings
 
+from coldchain.errors import TransientError
+from coldchain.faults import explain
 from coldchain.outcome import Outcome, ReleaseError
+from coldchain.redaction import redact
 from coldchain.units import size_text
 
 P = ParamSpec("P")
@@ -21,8 +24,18 @@ T = TypeVar("T")
 
 def orchestrated(flow: Flow[P, T]) -> Callable[P, T]:
     """The flow, or its plain function where no server is set: a temporary one takes 13 s, and nobody would see it."""
-    has_server = get_current_settings().api.url or FlowRunContext.get() or TaskRunContext.get()
-    return flow if has_server else flow.fn
+    url = get_current_settings().api.url
+
+    def on_server(*arguments: P.args, **options: P.kwargs) -> T:
+        try:
+            return flow(*arguments, **options)
+        except (RuntimeError, HTTPError) as error:  # a model's own failures end in its outcome, so this is Prefect's
+            if not isinstance(explain(error), TransientError):
+                raise
+        fix = "Start it, or unset PREFECT_API_URL to run without one."
+        raise TransientError(redact(f"The Prefect server at {url} does not answer. {fix}"))
+
+    return on_server if url or FlowRunContext.get() or TaskRunContext.get() else flow.fn
 
 
 def conclude(outcome: Outcome) -> Outcome:

@@ -190,7 +190,9 @@ def test_prefect_yaml_runs_on_a_process_worker(served, tmp_path):
         with running("prefect", *command, cwd=tmp_path, **settings) as process:
             assert process.wait(400) == 0, settings["log"].read_text()
     with running("prefect", "worker", "start", "--pool", "coldchain", cwd=tmp_path.parent, **settings):
-        assert served.status(served.trigger("batch/nightly")) == "released"
+        run = served.trigger("batch/nightly")
+        assert served.status(run) == "released"
+        assert eventually(lambda: any("publish" in task["name"] for task in served.of_run("task_runs", run)))
     project.assert_serves_its_weights()
     assert all(served.deployment(f"{flow}/on-request") for flow in ("release", "rollback", "promote"))
 

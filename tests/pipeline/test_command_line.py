@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 import support
+from operations.loopback import free_port
 
 import coldchain
 from coldchain.cli.run import StageName
@@ -63,6 +64,14 @@ def test_bad_input_gets_one_message_and_no_retry(project):
     assert "160" in result.stderr
     assert "Traceback" not in result.stderr
     assert "tried again" not in result.stderr
+
+
+def test_a_prefect_server_that_is_down_is_named(project):
+    url = f"http://127.0.0.1:{free_port()}/api"
+    result = support.cli("run", project.config, PREFECT_API_URL=url)
+    assert result.returncode == 1
+    assert f"The Prefect server at {url} does not answer" in result.stderr
+    assert "Traceback" not in result.stderr
 
 
 def test_check_finds_faults_and_writes_nothing(project, tmp_path_factory):
