@@ -14,9 +14,11 @@ setup: .venv/installed
 	$(BIN)/python -m compileall -q coldchain flows tasks
 	touch $@
 
-demo: setup
-	$(BIN)/python examples/digits/train.py
+demo: out/digits/checkpoint.msgpack out/digits/examples.npz | setup
 	$(BIN)/coldchain run configs/digits.yaml
+
+out/digits/checkpoint.msgpack out/digits/examples.npz &: examples/digits/*.py | setup
+	$(BIN)/python examples/digits/train.py
 
 test: setup
 	$(BIN)/pytest -n 2 --dist loadfile
@@ -39,7 +41,7 @@ bench: setup
 	$(BIN)/python -m benchmarks $(JOBS)
 
 check-install: setup
-	scripts/check-install
+	scripts/check-install $(PYTHONS)
 
 constraints:
 	$(BIN)/uv pip compile --quiet --upgrade --system-certs --universal --python-version 3.11 --extra dev --no-annotate --no-header \
