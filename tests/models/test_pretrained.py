@@ -97,12 +97,10 @@ def test_minilm_at_any_batch_and_length(tmp_path):
         assert release.error(target, calls, wanted) < 1e-4
 
 
-# A one-word sentence, unlike any example, comes out a third worse than the examples do.
-INT8_WITH_MARGIN = ["targets.phone.quantize=int8", "targets.phone.max_error=0.035"]
 EIGHT_BITS = {
     "resnet18": ("resnet18-8bit.yaml", [], RESNET18, resnet18, resnet18.classify, unseen_images),
     "minilm": ("minilm.yaml", [], MINILM, minilm, minilm.embed, unseen_sentences),
-    "minilm-int8": ("minilm.yaml", INT8_WITH_MARGIN, MINILM, minilm, minilm.embed, unseen_sentences),
+    "minilm-int8": ("minilm.yaml", ["targets.phone.quantize=int8"], MINILM, minilm, minilm.embed, unseen_sentences),
 }
 
 

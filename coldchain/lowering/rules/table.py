@@ -53,7 +53,7 @@ def _fill_part(params: dict[str, Any], index: int) -> dict[str, Any]:
     fill = params.get("fill_value")
     if fill is None:
         return params
-    return params | {"fill_value": (np.real, np.imag)[index](fill) if np.isscalar(fill) else None}
+    return params | {"fill_value": (np.real, np.imag)[index](np.asarray(fill)).item() if np.isscalar(fill) else None}
 
 
 MOVES = arithmetic.PART_BY_PART | base.PART_BY_PART | indexing.PART_BY_PART | shapes.PART_BY_PART
