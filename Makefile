@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+EXTRA := $(CURDIR)/.tools/tensorflowjs
+INSTALL := $(BIN)/uv pip install --quiet --system-certs --compile-bytecode
+PIN := $(BIN)/uv pip compile --quiet --upgrade --system-certs --universal --python-version 3.11 --no-annotate --no-header
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/node/bin
 
-.PHONY: setup demo test test-slow lint conformance faults bench check-install constraints
+.PHONY: setup demo test test-slow test-extra lint conformance faults bench check-install constraints
 
 setup: .venv/installed
 	@scripts/ensure-node
@@ -10,7 +13,7 @@ setup: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python -c constraints.txt -e '.[dev]'
+	$(INSTALL) --python $(BIN)/python -c constraints.txt -e '.[dev]'
 	$(BIN)/python -m compileall -q coldchain flows tasks
 	touch $@
 
@@ -25,6 +28,12 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -m slow
+
+# The tensorflowjs extra holds TensorFlow and protobuf back, so it gets an environment of its own.
+test-extra: setup
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(EXTRA)
+	$(INSTALL) --python $(EXTRA) -c constraints-tensorflowjs.txt -e '.[tensorflowjs]' pytest
+	$(EXTRA)/bin/pytest tests/tfjs/test_tfjs_files.py tests/saved_model
 
 lint: setup
 	$(BIN)/ruff check .
@@ -44,5 +53,5 @@ check-install: setup
 	scripts/check-install $(PYTHONS)
 
 constraints:
-	$(BIN)/uv pip compile --quiet --upgrade --system-certs --universal --python-version 3.11 --extra dev --no-annotate --no-header \
-		pyproject.toml -o constraints.txt
+	$(PIN) --extra dev pyproject.toml -o constraints.txt
+	$(PIN) --extra tensorflowjs pyproject.toml -o constraints-tensorflowjs.txt

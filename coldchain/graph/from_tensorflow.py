@@ -84,8 +84,9 @@ def _read_function(outer: Exported, caller: Node, name: str) -> Graph:
     body = tf.compat.v1.GraphDef(versions=outer.graph_def.versions)
     body.library.function.extend(library[inner] for inner in _called(function.node_def, library))
     for argument, shape in zip(arguments, shapes, strict=True):
-        attrs = {"dtype": {"type": argument.type}, "shape": {"shape": tf.TensorShape(shape).as_proto()}}
-        body.node.add(name=argument.name, op="Placeholder", attr=attrs)
+        placeholder = body.node.add(name=argument.name, op="Placeholder")
+        placeholder.attr["dtype"].type = argument.type
+        placeholder.attr["shape"].shape.CopyFrom(tf.TensorShape(shape).as_proto())
     flat = {
         spelling: f"{node_def.name}:{index}"
         for node_def in function.node_def

@@ -69,7 +69,7 @@ def test_a_ranker_needs_nothing_from_its_source(tf, save, source, tmp_path):
         return {"score": sum(tf.gather(weights[name], tables[name].lookup(columns[name])) for name in vocabularies)}
 
     def row(**words):
-        features = {name: {"bytes_list": {"value": [word.encode()]}} for name, word in words.items()}
+        features = {name: tf.train.Feature(bytes_list={"value": [word.encode()]}) for name, word in words.items()}
         return tf.train.Example(features={"feature": features}).SerializeToString()
 
     save(serve, [tf.TensorSpec([None], tf.string, "rows")], tables=tables, weights=weights)

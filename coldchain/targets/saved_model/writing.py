@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
+from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef, TensorInfo
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.framework.meta_graph import strip_graph_default_valued_attrs
 
@@ -70,11 +70,11 @@ def _constant_bytes(model: Model, plan: Plan) -> int:
 def _signature(graph: Graph, writer: GraphDefWriter) -> Any:
     def tensor_infos(values: dict[str, Value], tensors: dict[str, str]) -> dict[str, Any]:
         return {
-            name: {
-                "name": tensors[name],
-                "dtype": tf.as_dtype(value.dtype).as_datatype_enum,
-                "tensor_shape": tf.TensorShape(value.inferred_shape).as_proto(),
-            }
+            name: TensorInfo(
+                name=tensors[name],
+                dtype=tf.as_dtype(value.dtype).as_datatype_enum,
+                tensor_shape=tf.TensorShape(value.inferred_shape).as_proto(),
+            )
             for name, value in values.items()
         }
 
