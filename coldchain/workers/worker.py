@@ -40,6 +40,7 @@ class Worker:
         lifeline, self._lifeline = Pipe(duplex=False)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (open for as long as the worker lives)
         verbose = bool(os.environ.get("COLDCHAIN_VERBOSE"))
+        defaults = {"TF_CPP_MIN_LOG_LEVEL": "1" if verbose else "3"}
         descriptors = (theirs.fileno(), lifeline.fileno())
         with theirs, lifeline:
             self._process = subprocess.Popen(
@@ -49,10 +50,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=2 if verbose else self._log,
                 stderr=subprocess.STDOUT,
-                env={"TF_CPP_MIN_LOG_LEVEL": "1" if verbose else "3"}
-                | os.environ
-                | ENVIRONMENT
-                | {"COLDCHAIN_HOME": str(home())},
+                env=defaults | os.environ | ENVIRONMENT | {"COLDCHAIN_HOME": str(home())},
                 start_new_session=True,
             )
 
