@@ -16,7 +16,6 @@ from coldchain.records import digest_of
 from coldchain.sources.frontends import frontend_for
 from coldchain.store import pruning
 from coldchain.store.home import home, scratch
-from coldchain.workers import memory
 from coldchain.workers.admission import Admission, needed_for
 from coldchain.workers.crew import Crew
 
@@ -99,7 +98,7 @@ class Run:
         if self._lane and self._lane.admission:
             self._exits.enter_context(self._lane.admission.admitted(needed))
         timed = any(target.max_latency for target in self.config.targets.values())
-        self._width = 1 if timed else max(1, min(self._width, memory.available() // needed))
+        self._width = 1 if timed else max(1, min(self._width, self.crew.available_memory() // needed))
 
     def beside(self, work: Callable[[], T]) -> Future[T]:
         threads = ThreadPoolExecutor(1)

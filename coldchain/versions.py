@@ -3,6 +3,7 @@
 import hashlib
 import platform
 from functools import cache
+from importlib import import_module
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -11,7 +12,10 @@ from coldchain.records import digest_of
 LIBRARIES = (
     *("coldchain", "jax", "jaxlib", "flax", "numpy", "ml_dtypes", "orbax-checkpoint", "keras"),
     *("tensorflow", "tensorflowjs", "ai-edge-litert"),
+    *("protobuf", "flatbuffers", "h5py", "msgpack", "safetensors", "tensorstore", "pillow"),
 )
+PACKAGES = ("coldchain", "coldchain.flows", "coldchain.tasks")  # in a checkout, these lie side by side
+CODE_SUFFIXES = (".py", ".js", ".cjs", ".mjs", ".json", ".html")
 
 
 @cache
@@ -23,8 +27,11 @@ def libraries() -> dict[str, str]:
 @cache
 def fingerprint() -> str:
     """Changes with any library version and with any edit to our own files, released or not."""
-    code = hashlib.sha256()
-    for file in sorted(Path(__file__).parent.rglob("*.*")):
-        if file.suffix in (".py", ".js", ".cjs", ".mjs", ".json"):
-            code.update(file.read_bytes())
-    return digest_of(code.hexdigest(), libraries())
+    code = {
+        f"{package}/{file.relative_to(folder).as_posix()}": hashlib.sha256(file.read_bytes()).hexdigest()
+        for package in PACKAGES
+        for folder in import_module(package).__path__
+        for file in sorted(Path(folder).rglob("*.*"))
+        if file.suffix in CODE_SUFFIXES
+    }
+    return digest_of(code, libraries())

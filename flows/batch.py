@@ -60,7 +60,8 @@ def batch(
 
 def _here(files: list[str], release_one: Callable[[str], Outcome]) -> list[Outcome]:
     width = min(len(files), models_at_once())
-    admission, free, lent = Admission(memory.available()), SimpleQueue[Lane](), lane.get()
+    free, lent = SimpleQueue[Lane](), lane.get()
+    admission = Admission(lent.crew.available_memory() if lent else memory.available())
 
     def in_a_lane(file: str) -> Outcome:
         lane.set(taken := free.get())

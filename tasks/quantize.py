@@ -10,11 +10,11 @@ ONLY_FOR_SEARCH = {"max_error", "mixed_precision"}
 @stage("quantize", retries=2, retry_delay=1, timeout=7200)
 def quantize(step: Step, optimized: Optimized, proving: Proving) -> Artifact:
     """Write a target's files, keeping layers at higher precision where its error budget needs that."""
-    target, traced = proving.target, proving.traced
+    target = proving.target
     if target.quantize == "none":
         key: object = (optimized, target.model_dump(exclude=ONLY_FOR_GATES | ONLY_FOR_SEARCH))
     else:
-        key = (optimized, target.model_dump(exclude=ONLY_FOR_GATES), traced.digest, traced.examples)
+        key = (optimized, target.model_dump(exclude=ONLY_FOR_GATES), proving.cases, proving.budget)
     return step.cached(
         key, Artifact, lambda: quantizing.quantize(proving, optimized), keep_if=lambda _: proving.all_ran
     )

@@ -3,6 +3,7 @@ from coldchain.results import Artifact, Optimized, Reference, Snapshot, Traced, 
 from coldchain.tasks.stage import Step, stage
 from coldchain.validation import validating
 from coldchain.validation.trials import Proving
+from coldchain.workers import machine
 
 
 @stage("validate", retries=2, retry_delay=1, timeout=7200, listed=False)
@@ -10,7 +11,7 @@ def run_source(step: Step, snapshot: Snapshot, traced: Traced) -> Reference:
     """Get the source model's own answers, once for all targets."""
     frontend = step.run.frontend
     reference = step.cached(
-        (traced.digest, [(example.entry, example.inputs) for example in traced.examples]),
+        (frontend.identity(snapshot, traced), [(example.entry, example.inputs) for example in traced.examples]),
         Reference,
         lambda: step.crew.call(frontend.worker, frontend.reference, step.config, snapshot, traced),
     )
@@ -22,8 +23,12 @@ def run_source(step: Step, snapshot: Snapshot, traced: Traced) -> Reference:
 @stage("validate", retries=2, retry_delay=1, timeout=7200)
 def validate(step: Step, name: str, optimized: Optimized, artifact: Artifact, proving: Proving) -> Validated:
     """Run the very bytes that will be published in their real runtime. A stopped target is judged afresh next time."""
+    target = proving.target
+    judged = (name, artifact, optimized.nodes_before, optimized.nodes_after)
+    standard = (target.model_dump(), proving.traced, proving.cases, proving.budget)
+    where = machine.identity() if target.max_latency else machine.kind()
     return step.cached(
-        (name, artifact, proving.target.model_dump(), proving.traced, optimized.nodes_before, optimized.nodes_after),
+        (judged, standard, where),
         Validated,
         lambda: validating.validate(name, proving, optimized, artifact),
         keep_if=lambda validated: validated.passed,

@@ -28,3 +28,7 @@ class Frontend(ABC):
     @abstractmethod
     def reference(self, config: Config, snapshot: Snapshot, traced: Traced) -> Reference:
         """Run the user's own model, never our conversion of it, on every example."""
+
+    def identity(self, snapshot: Snapshot, traced: Traced) -> object:
+        """All that decides the answers of the user's own model. A digest of our conversion would hide its losses."""
+        return self.worker, snapshot.fingerprint, traced.digest

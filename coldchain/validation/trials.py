@@ -10,7 +10,7 @@ from coldchain.store import blobs
 from coldchain.targets.registry import FORMATS
 from coldchain.validation.gates import error_budget
 from coldchain.validation.observing import Case, Observation, observe
-from coldchain.workers.crew import Crew, deadline, default_memory_cap
+from coldchain.workers.crew import Crew, deadline
 from coldchain.workers.worker import MemoryCapError
 
 RUNTIME_ALLOWANCE = 1_000_000_000
@@ -33,11 +33,8 @@ class Proving:
         self.cases = [Case(number=number, example=example, want=want) for number, (example, want) in pairs]
         self.runtimes = self.format.runtimes(target, traced)
         self._observed: dict[str, Observation] = {}
-
-    @property
-    def all_ran(self) -> bool:
-        """If not, perhaps for lack of memory, no search was made, and the result is not worth keeping."""
-        return all(observation.ran for observation in self._observed.values())
+        # A trial that did not run, perhaps for lack of memory, misleads the search, so its result is not kept.
+        self.all_ran = True
 
     def observe(self, files: Files, runtime: str) -> Observation:
         """On every example, in a fresh process. Bytes that quantize has just tried are not run again."""
@@ -53,11 +50,13 @@ class Proving:
         return self._run(folder, self.runtimes[0], cases, "trials", fresh=False).error()
 
     def _run(self, folder: Path, runtime: str, cases: Sequence[Case], kind: str, fresh: bool) -> Observation:
-        cap = default_memory_cap()
-        if self.target.max_memory:
-            cap = min(cap, self.target.max_memory + RUNTIME_ALLOWANCE)
-        try:
-            with self.crew.borrow(kind, use_up=fresh) as worker:
-                return worker.call(observe, (self.format.name, runtime, folder, cases), deadline.get(), cap)
-        except MemoryCapError:
-            return Observation(runtime=runtime, stopped_at_memory=cap)
+        with self.crew.borrow(kind, use_up=fresh) as worker:
+            cap = worker.default_memory_cap()
+            if self.target.max_memory:
+                cap = min(cap, self.target.max_memory + RUNTIME_ALLOWANCE)
+            try:
+                seen = worker.call(observe, (self.format.name, runtime, folder, cases), deadline.get(), cap)
+            except MemoryCapError:
+                seen = Observation(runtime=runtime, stopped_at_memory=cap)
+        self.all_ran &= seen.ran
+        return seen

@@ -16,7 +16,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 FRAMEWORKS = ("jax", "tensorflow", "keras")
-MEMORY_SHARE = 0.85
 
 deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 """When the current attempt times out, on the monotonic clock."""
@@ -49,7 +48,7 @@ class Crew:
 
     def call(self, kind: str, function: Callable[P, T], /, *arguments: P.args, **_: P.kwargs) -> T:
         with self.borrow(kind) as worker:
-            return worker.call(function, arguments, deadline.get(), default_memory_cap())
+            return worker.call(function, arguments, deadline.get(), worker.default_memory_cap())
 
     @contextmanager
     def borrow(self, kind: str, use_up: bool = False) -> Iterator[Worker]:
@@ -70,6 +69,12 @@ class Crew:
                     self._busy.discard(worker)
                     self._idle[kind].append(worker)
 
+    def available_memory(self) -> int:
+        """For these workers, so with what they hold already."""
+        with self._lock:
+            workers = self._all()
+        return memory.available(held=sum(worker.memory() for worker in workers))
+
     def rest(self, kind: str) -> None:
         """This model is done with a framework: give its memory back."""
         with self._lock:
@@ -80,10 +85,9 @@ class Crew:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            workers = [*self._busy, *(worker for idle in self._idle.values() for worker in idle)]
+            workers = self._all()
         for worker in workers:
             worker.kill()
 
-
-def default_memory_cap() -> int:
-    return int(memory.available() * MEMORY_SHARE)
+    def _all(self) -> list[Worker]:
+        return [*self._busy, *(worker for idle in self._idle.values() for worker in idle)]

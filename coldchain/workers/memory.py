@@ -8,9 +8,10 @@ import psutil
 CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
-def available() -> int:
+def available(held: int = 0) -> int:
+    """`held` is what the processes that will use the memory have taken of it already."""
     limits = [file.read_text().strip() for file in CONTAINER_LIMITS if file.exists()]
-    return min([psutil.virtual_memory().available, *(int(limit) for limit in limits if limit.isdigit())])
+    return min([psutil.virtual_memory().available + held, *(int(limit) for limit in limits if limit.isdigit())])
 
 
 def reset_peak(pid: int) -> int:

@@ -18,10 +18,12 @@ from coldchain.errors import ColdchainError, TransientError
 from coldchain.redaction import redact
 from coldchain.store.home import home
 from coldchain.units import size_text
+from coldchain.workers import memory
 
 T = TypeVar("T")
 
 WATCH_SECONDS = 0.1
+MEMORY_SHARE = 0.85
 ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "-1", "KERAS_BACKEND": "tensorflow"}
 
 
@@ -73,6 +75,17 @@ class Worker:
         result: T = message[1]
         return result
 
+    def memory(self) -> int:
+        try:
+            process = psutil.Process(self._process.pid)
+            usages = [member.memory_info() for member in (process, *process.children(recursive=True))]
+        except psutil.NoSuchProcess:
+            return 0
+        return sum(usage.rss - usage.shared for usage in usages)  # the kernel can drop mapped files by itself
+
+    def default_memory_cap(self) -> int:
+        return int(memory.available(held=self.memory()) * MEMORY_SHARE)
+
     def kill(self) -> None:
         """End it with all that it started, such as Node."""
         if self._process.returncode is None:
@@ -86,7 +99,7 @@ class Worker:
             if self._connection.poll(WATCH_SECONDS):
                 message: tuple[str, Any] = self._connection.recv()
                 return message
-            if self._memory() > memory_cap:
+            if self.memory() > memory_cap:
                 raise MemoryCapError(memory_cap)
             if self._has_exited():  # a child of its own may hold the connection open
                 raise EOFError
@@ -94,14 +107,6 @@ class Worker:
 
     def _has_exited(self) -> bool:
         return os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
-
-    def _memory(self) -> int:
-        try:
-            process = psutil.Process(self._process.pid)
-            usages = [member.memory_info() for member in (process, *process.children(recursive=True))]
-        except psutil.NoSuchProcess:
-            return 0
-        return sum(usage.rss - usage.shared for usage in usages)  # the kernel can drop mapped files by itself
 
     def _last_words(self) -> str:
         status = self._process.returncode

@@ -1,4 +1,5 @@
 import json
+import platform
 import shutil
 
 import numpy as np
@@ -7,6 +8,8 @@ import support
 
 from coldchain.config.schema import STAGES
 from coldchain.store.home import home
+from coldchain.workers import machine
+from coldchain.workers.worker import MemoryCapError, Worker
 
 pytestmark = pytest.mark.usefixtures("warm_workers")
 
@@ -62,3 +65,30 @@ def test_a_damaged_cache_and_a_deleted_destination_are_rebuilt(project):
     shutil.rmtree(project.releases)
     again = project.run()
     assert (again.status, again.release) == ("released", first.release)
+
+
+def test_another_machine_validates_again_where_it_may_differ(project, monkeypatch):
+    timed = "targets.phone.max_latency=10s"
+    project.run(timed)
+    monkeypatch.setattr(platform, "node", lambda: "its twin")
+    assert redone(project.run(timed)) == {"validate phone"}
+    monkeypatch.setattr(machine, "kind", lambda: "another processor")
+    assert redone(project.run(timed)) == {"validate phone", "validate web"}
+
+
+def test_a_search_whose_trial_met_the_memory_cap_is_not_kept(project, monkeypatch):
+    search = ("targets={phone: {format: tflite, quantize: dynamic, max_error: 0.012}}",)
+    call, runs = Worker.call, []
+
+    def one_trial_is_stopped(worker, function, arguments, deadline, cap):
+        runs.extend([function] if function.__name__ == "observe" else [])
+        if function.__name__ == "observe" and len(runs) == 3:
+            raise MemoryCapError(cap)
+        return call(worker, function, arguments, deadline, cap)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Worker, "call", one_trial_is_stopped)
+        project.run(*search, publish=False)
+    assert len(runs) > 3
+    again = project.run(*search, publish=False)
+    assert [ended.cached for ended in again.stages if ended.stage == "quantize"] == [False]

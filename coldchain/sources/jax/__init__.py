@@ -29,3 +29,6 @@ class JaxFrontend(Frontend):
         from coldchain.sources.jax import reference, session
 
         return reference.compute(session.resume(config, snapshot, traced), traced.examples)
+
+    def identity(self, snapshot: Snapshot, traced: Traced) -> object:
+        return traced.digest  # of the user's own program and weights, wherever they lie
