@@ -5,6 +5,8 @@ from typing import Literal
 
 from coldchain.records import Blob, Files, Record
 
+Meaning = Literal["logits", "probabilities", "ids", "embedding", "values"]
+
 
 class Snapshot(Record):
     """A fetched source: downloaded `files`, or a `path` on this machine that is read where it lies."""
@@ -35,6 +37,7 @@ class Example(Record):
     labels: Blob | None = None  # {"labels": the class of each row}
     origin: Literal["given", "random", "cropped", "probe"] = "given"  # a probe serves the dead-model gate only
     held_out: bool = False  # calibration and the precision search never see it
+    nudge: int = 0  # a seed for changing the last bits of inputs and weights, to see what rounding does to the source
 
 
 class Traced(Record):
@@ -51,6 +54,7 @@ class Reference(Record):
     """The source model's outputs, in the order of the examples."""
 
     outputs: list[Blob]
+    widened: list[Blob | None] = []  # a 16-bit source's outputs when it computes in float32
     own_error: float = 0.0  # a 16-bit source's distance from its own float32 evaluation
 
 
@@ -102,6 +106,18 @@ class Artifact(Record):
         return sum(blob.size for blob in self.files.values())
 
 
+class OutputError(Record):
+    """How far one output is from the source model's."""
+
+    entry: str
+    output: str
+    meaning: Meaning
+    error: float
+    kl: float | None = None  # mean over rows, in nats
+    agreement: float | None = None  # share of rows with the source's top class, or of equal ids
+    cosine: float | None = None  # of the worst row
+
+
 class Measurement(Record):
     """How an artifact did in one runtime."""
 
@@ -112,6 +128,9 @@ class Measurement(Record):
     load_seconds: float
     latency_seconds: float
     memory: int
+    outputs: list[OutputError] = []
+    correct: int = 0  # rows whose top class is their label
+    labelled: int = 0
 
 
 class Verdict(Record):
@@ -127,7 +146,8 @@ class Validated(Record):
     format: str
     quantize: str  # as configured
     artifact: Artifact
-    max_error: float
+    max_error: float  # infinite for a target that is judged by `max_kl` alone
+    max_kl: float | None = None
     measurements: list[Measurement]
     verdicts: list[Verdict]
     oldest_runtime: str

@@ -27,6 +27,7 @@ from coldchain.config.values import (
     Seconds,
     TimeZone,
 )
+from coldchain.results import Meaning
 
 Stage = Literal["fetch", "convert", "freeze", "optimize", "quantize", "validate", "publish"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -177,7 +178,7 @@ class EntryPoint(Options):
     examples: list[Examples] = []
     """`.npz` or `.npy` files, folders of images, or `FILE.py:NAME` functions that yield examples."""
     labels: str | None = None
-    """The array in the examples that holds each row's class, for `min_accuracy`."""
+    """The array in the examples that holds each row's class. Accuracy is then measured."""
 
 
 class Publish(Options):
@@ -236,7 +237,9 @@ class Config(Options):
     examples: list[Examples] = []
     """`.npz` or `.npy` files, folders of images, or `FILE.py:NAME` functions that yield examples."""
     labels: str | None = None
-    """The array in the examples that holds each row's class, for `min_accuracy`."""
+    """The array in the examples that holds each row's class. Accuracy is then measured."""
+    meanings: dict[str, Meaning] = {}
+    """What outputs are, by name: `logits`, `probabilities`, `ids`, `embedding` or `values`. Default: inferred."""
     entry_points: dict[str, EntryPoint] = {}
     """More signatures over the same weights, by name."""
     constraints: list[str] = []

@@ -42,6 +42,8 @@ def _as_meant(value: Any, annotation: Any) -> Any:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Union, UnionType) and arguments[1:] == (NoneType,):
         return _as_meant(value, arguments[0])
+    if origin is dict and isinstance(value, dict):
+        return {key: _as_meant(item, arguments[1]) for key, item in value.items()}
     if origin is list:
         return [_as_meant(item, arguments[0]) for item in (value if isinstance(value, list | tuple) else [value])]
     return value.lower() if origin is Literal and isinstance(value, str) else value
@@ -51,9 +53,11 @@ class Target(Options):
     format: str
     quantize: str = "none"
     max_error: Ratio | None = Field(None, gt=0)
-    """Largest relative error. Default: 1e-4 unquantized, 1e-2 for 16 bits, 5e-2 for 8 bits and `auto`."""
+    """Largest error, relative to what an output varies by. Default: 1e-4 unquantized, 1e-2 for 16 bits, 5e-2 for 8."""
+    max_kl: Ratio | None = Field(None, gt=0)
+    """Largest mean KL divergence from the source, in nats, over rows of logits or probabilities."""
     mixed_precision: bool = True
-    """When `quantize` misses `max_error`, keep the layers at fault at higher precision."""
+    """When `quantize` misses its budget, keep the layers at fault at higher precision."""
     max_memory: Size | None = Field(None, gt=0)
     """Most resident memory that loading and running the model may add, such as `250MB`."""
     max_size: Size | None = Field(None, gt=0)

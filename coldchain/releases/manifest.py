@@ -15,7 +15,7 @@ from pydantic import AfterValidator, AwareDatetime, NonNegativeInt, StringConstr
 
 from coldchain.config.schema import Config
 from coldchain.errors import ColdchainError
-from coldchain.records import Digest, Record
+from coldchain.records import Digest, Record, digest_of
 from coldchain.redaction import redact
 from coldchain.results import Candidate, Validated
 from coldchain.versions import libraries
@@ -54,11 +54,24 @@ class Signature(Record):
 class Examples(Record):
     by_origin: dict[str, int]  # given, random, cropped or probe
     held_out: int  # seen by neither calibration nor the precision search
+    labelled: Digest | None = None  # of the examples that have labels: accuracies compare where it is equal
 
 
 class File(Record):
     sha256: Digest
     size: NonNegativeInt
+
+
+class OutputError(Record):
+    """How far one output is from the source model's."""
+
+    entry: str
+    output: str
+    meaning: str
+    error: float
+    kl: float | None = None  # mean over rows, in nats
+    agreement: float | None = None  # share of rows with the source's top class, or of equal ids
+    cosine: float | None = None  # of the worst row
 
 
 class Measurement(Record):
@@ -69,6 +82,9 @@ class Measurement(Record):
     load_seconds: float
     latency_seconds: float
     memory: int
+    outputs: list[OutputError] = []
+    correct: int = 0  # rows whose top class is their label
+    labelled: int = 0
 
 
 class Gate(Record):
@@ -98,7 +114,8 @@ class Target(Record):
     files: dict[RelativePath, File]  # within the target's folder
     size: int
     error: float | None  # the worst of any runtime; None if the model never ran
-    max_error: float
+    max_error: float  # infinite for a target that is judged by `max_kl` alone
+    max_kl: float | None = None
     measurements: list[Measurement]
     gates: list[Gate]
     kept_layers: list[str]  # at higher precision than `mode`
@@ -148,6 +165,7 @@ def build(config: Config, candidate: Candidate) -> Manifest:
     """Describe a release, whether it passed its gates or not."""
     traced = candidate.traced
     targets = {name: _describe(target, config) for name, target in candidate.targets.items()}
+    labelled = [(example.entry, example.inputs, example.labels) for example in traced.examples if example.labels]
     return Manifest(
         release=release_id(_files_of(targets)),
         name=candidate.name,
@@ -162,6 +180,7 @@ def build(config: Config, candidate: Candidate) -> Manifest:
         examples=Examples(
             by_origin=dict(Counter(example.origin for example in traced.examples)),
             held_out=sum(example.held_out for example in traced.examples),
+            labelled=digest_of(labelled) if labelled else None,
         ),
         libraries=libraries(),
         targets=targets,
@@ -209,6 +228,7 @@ def _describe(target: Validated, config: Config) -> Target:
         size=artifact.size,
         error=target.error,
         max_error=target.max_error,
+        max_kl=target.max_kl,
         measurements=[Measurement(**measurement.model_dump()) for measurement in target.measurements],
         gates=[Gate(gate=each.gate, passed=each.passed, detail=redact(each.detail)) for each in target.verdicts],
         kept_layers=artifact.kept,

@@ -50,4 +50,6 @@ def _measurement(observation: Observation) -> Measurement:
         load_seconds=observation.load_seconds,
         latency_seconds=observation.latency_seconds,
         memory=observation.memory,
+        correct=sum(score.correct for score in observation.scores),
+        labelled=sum(score.labelled for score in observation.scores),
     )

@@ -16,14 +16,14 @@ def test_version_1_opens():
     assert (opened.name, opened.release, opened.passed) == ("birds", manifest.release_id(opened.files), True)
     assert opened.files["web/shard1.bin"].size == 9_900_000
     assert opened.signatures["serving_default"].inputs["image"].shape == ("batch", 224, 224, 3)
-    assert json.loads(opened.to_json()) == json.loads(VERSION_1)
+    assert json.loads(opened.model_dump_json(exclude_unset=True)) == json.loads(VERSION_1)
 
 
 def test_what_it_records(config, candidate):
     built = manifest.build(config, candidate)
     web = built.targets["web"]
     assert built.source.url == "https://example.com/birds.npz"
-    assert built.examples == manifest.Examples(by_origin={"given": 8}, held_out=2)
+    assert (built.examples.by_origin, built.examples.held_out) == ({"given": 8}, 2)
     assert (web.quantize, web.mode, web.size, web.error) == ("auto", "uint8", 10_000_000, 0.021)
     assert [layer.name for layer in web.worst_layers[:2]] == ["stem/kernel", "block12/conv/kernel"]
     assert [target.bigquery for target in built.targets.values()] == [None, None, "my-project.models.birds"]
