@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from coldchain.graph import from_tensorflow, ops, rewriting, to_tensorflow
+from coldchain.graph import checks, from_tensorflow, ops, rewriting, to_tensorflow
 from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.graph.merging import merge_equal_nodes
 from coldchain.graph.rewrites import cleanup, layout
@@ -50,6 +50,9 @@ def as_function(graph: Graph) -> tuple[Any, Exported]:
 
 
 def _freeze(graph: Graph) -> Graph:
+    # The freezer keeps only what outputs need.
+    required = {f"check {at}": check for at, check in enumerate(graph.effects) if check.op == "Assert"}
+    graph = Graph(graph.inputs, graph.outputs | {name: check.inputs[0] for name, check in required.items()})
     function, exported = as_function(graph)
     # Lowered control flow would turn loops into Switch and Merge nodes, which TFLite cannot take.
     frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
@@ -64,4 +67,5 @@ def _freeze(graph: Graph) -> Graph:
     )
     for name, value in result.inputs.items():
         value.node.name = name
+    result.effects = [checks.restated(check, result.outputs.pop(name)) for name, check in required.items()]
     return result

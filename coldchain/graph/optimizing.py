@@ -1,6 +1,6 @@
 """The optimize stage, up to where formats part ways."""
 
-from coldchain.graph import grappler, rewriting
+from coldchain.graph import checks, grappler, rewriting
 from coldchain.graph.ir import Model
 from coldchain.graph.merging import merge_equal_nodes
 from coldchain.graph.rewrites import cleanup, decomposing, layers, layout, patterns
@@ -55,3 +55,4 @@ def optimize(model: Model) -> None:
     rewriting.apply(model, SIMPLIFYING + FUSING)
     rewriting.apply(model, [*SIMPLIFYING, layers.pad_without_sentinel])  # once what feeds a pool is in sight
     merge_equal_nodes(model)
+    checks.drop_settled(model)

@@ -14,7 +14,8 @@ from coldchain.results import TensorSpec
 Sizes = dict[str, int]
 
 FUNCTIONS: dict[str, Callable[..., int]] = {"mod": operator.mod, "floordiv": operator.floordiv, "min": min, "max": max}
-OPERATORS: dict[type, Callable[..., Any]] = {
+OPERATORS: dict[Any, Callable[..., Any]] = {
+    **FUNCTIONS,
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -23,6 +24,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.USub: operator.neg,
     ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
     ast.LtE: operator.le,
     ast.GtE: operator.ge,
     ast.Lt: operator.lt,
@@ -47,13 +49,35 @@ def about(constraints: Sequence[str], names: Iterable[str]) -> list[str]:
 
 def holds(constraint: str, sizes: Mapping[str, int]) -> bool:
     try:
-        return bool(_evaluate(_parse(constraint), sizes))
+        return bool(evaluate(constraint, sizes))
     except ZeroDivisionError:
         return False
     except (SyntaxError, KeyError, TypeError):
         raise ConfigError(
             f"The constraint {constraint!r} cannot be read. Write it like `length <= 512` or `mod(height, 8) == 0`."
         ) from None
+
+
+def require_known(constraints: Sequence[str], entries: Sequence[Sequence[str]]) -> None:
+    """Each constraint must be readable, and about the dimensions of one of these entry points."""
+    for constraint in constraints:
+        holds(constraint, dict.fromkeys(words(constraint), 1))
+        if not isinstance(_parse(constraint), ast.Compare):
+            raise ConfigError(f"The constraint {constraint!r} compares nothing. Write it like `length <= 512`.")
+        if not any(about([constraint], names) for names in entries):
+            known = ", ".join(dict.fromkeys(word for names in entries for word in names)) or "none"
+            raise ConfigError(
+                f"The constraint {constraint!r} is not about the dynamic dimensions of any one entry point "
+                f"({known}). Use the words from the shapes in `inputs`."
+            )
+
+
+def tidied(constraint: str) -> str:
+    """`length - 1 <= 511` as `length <= 512`."""
+    if match := re.fullmatch(r"(\w+) ([+-]) (\d+) ([<>]=) (\d+)", constraint):
+        word, sign, offset, relation, bound = match.groups()
+        return f"{word} {relation} {int(bound) - int(sign + offset)}"
+    return constraint
 
 
 def broken(constraints: Sequence[str], sizes: Mapping[str, int]) -> list[str]:
@@ -98,18 +122,21 @@ def _parse(constraint: str) -> ast.expr:
     return ast.parse(constraint.strip().replace("^", "**"), mode="eval").body
 
 
-def _evaluate(node: ast.expr, sizes: Mapping[str, int]) -> Any:
-    match node:
-        case ast.Constant(int(number)):
-            return number
-        case ast.Name(name):
-            return sizes[name]
-        case ast.Call(ast.Name(name), arguments):
-            return FUNCTIONS[name](*(_evaluate(argument, sizes) for argument in arguments))
-        case ast.UnaryOp(sign, operand):
-            return OPERATORS[type(sign)](_evaluate(operand, sizes))
-        case ast.BinOp(left, op, right):
-            return OPERATORS[type(op)](_evaluate(left, sizes), _evaluate(right, sizes))
-        case ast.Compare(left, [relation], [right]):
-            return OPERATORS[type(relation)](_evaluate(left, sizes), _evaluate(right, sizes))
-    raise SyntaxError
+def evaluate(text: str, sizes: Mapping[str, Any], operators: Mapping[Any, Callable[..., Any]] = OPERATORS) -> Any:
+    def value(node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(int(number)):
+                return number
+            case ast.Name(name):
+                return sizes[name]
+            case ast.Call(ast.Name(name), arguments):
+                return operators[name](*map(value, arguments))
+            case ast.UnaryOp(sign, operand):
+                return operators[type(sign)](value(operand))
+            case ast.BinOp(left, op, right):
+                return operators[type(op)](value(left), value(right))
+            case ast.Compare(left, [relation], [right]):
+                return operators[type(relation)](value(left), value(right))
+        raise SyntaxError
+
+    return value(_parse(text))

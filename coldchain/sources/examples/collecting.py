@@ -1,6 +1,7 @@
 """Choose the calls that a release is validated on. Only one example is in memory at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -18,13 +19,9 @@ RANDOM_EXAMPLES = 2
 HOLD_OUT_FROM, HOLD_OUT_FROM_PIECES = 8, 4
 SIZES_SEEN = 32
 
-SpecialSizes = Sequence[tuple[str, int]]
 
-
-def collect(
-    config: Config, signatures: dict[str, Signature], special_sizes: Mapping[str, SpecialSizes] | None = None
-) -> list[Example]:
-    """Every entry point's examples, in order. Each dynamic dimension runs at two sizes, and at its special ones."""
+def collect(config: Config, signatures: dict[str, Signature]) -> list[Example]:
+    """Every entry point's examples, in order. Each dynamic dimension runs at two sizes."""
     if config.source.saved_model or config.source.keras:  # the JAX frontend has done this before loading the model
         user_code.unload()
     main = DEFAULT_ENTRY if DEFAULT_ENTRY in signatures else next(iter(signatures))
@@ -37,7 +34,7 @@ def collect(
             if name == main or (name in config.entry_points and config.entry_points[name].examples):
                 raise
             calls = _Calls(name, signature, config.constraints)  # the top-level examples are for other inputs
-        examples += calls.completed((special_sizes or {}).get(name, ()))
+        examples += calls.completed()
     return examples
 
 
@@ -50,6 +47,16 @@ def sizes_given(config: Config, name: str, inputs: dict[str, TensorSpec]) -> lis
         ]
     except reading.ExampleError:
         return []
+
+
+def first(config: Config, name: str, signature: Signature) -> Arrays:
+    """One call of an entry point."""
+    batch = splitting.batch_dimension(signature)
+    with suppress(reading.ExampleError):  # `collect` reports it, unless the examples are another entry point's
+        for given in reading.given(_entry(config, name), signature.inputs):
+            for arrays, _ in splitting.split(given, signature.inputs, batch, config.constraints):
+                return arrays
+    return making.random(name, signature.inputs, sizes.typical(list(signature.inputs.values()), config.constraints), 0)
 
 
 def _entry(config: Config, name: str) -> EntryPoint:
@@ -76,7 +83,7 @@ class _Calls:
         if entry.examples and not self.examples:
             raise ColdchainError(f"The examples of {self.entry} are empty. Give at least one.")
 
-    def completed(self, special_sizes: SpecialSizes) -> list[Example]:
+    def completed(self) -> list[Example]:
         for index in self._held_out():
             self.examples[index] = self.examples[index].model_copy(update={"held_out": True})
         if not self.examples:
@@ -89,10 +96,6 @@ class _Calls:
         needs_probe = self.inputs and len(distinct) == len({found for _, found in distinct})
         if other := self._other_sizes():
             self._add(making.resized(read_arrays(first), self.inputs, other), "cropped")
-        for word, size in special_sizes:
-            special = self.sizes[0] | {word: size}
-            if all(found[word] != size for found in self.sizes) and not sizes.broken(self.constraints, special):
-                self._add(making.resized(read_arrays(first), self.inputs, special), "cropped")
         if needs_probe:
             self._add(making.probe(read_arrays(first)), "probe")
         return self.examples

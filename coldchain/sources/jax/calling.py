@@ -17,8 +17,8 @@ from coldchain.results import Signature, TensorSpec
 from coldchain.sources import names, sizes, user_code
 from coldchain.sources.checkpoints.tensors import Tensor, Tree, map_leaves, tensors_of
 from coldchain.sources.jax import structure, weights
+from coldchain.sources.jax.branches import Doubt, noting_doubts
 from coldchain.sources.jax.models import Model
-from coldchain.sources.jax.symbols import noting_special_sizes
 from coldchain.store.arrays import Array
 
 HALF_FLOATS = ("float16", "bfloat16")
@@ -36,7 +36,7 @@ class Program:
     jaxpr: Any  # closed; takes `weights`, then the inputs
     weights: list[Tensor]  # only those that an output depends on
     signature: Signature
-    special_sizes: list[tuple[str, int]]  # at which the model may take a path that this trace lacks
+    doubts: dict[Doubt, str]  # where the model may take a path that this trace lacks, and the lines that ask
 
 
 class Entry:
@@ -74,13 +74,13 @@ class Entry:
             if self._variables is None:
                 self._variables = self.model.variables(self._arguments, inputs)
             tensors = [tensor for tensor in tensors_of(self._variables) if tensor not in self._known]
-            with noting_special_sizes(size_of) as special:
+            with noting_doubts(size_of) as doubts:
                 closed = jax.make_jaxpr(flat)([weights.abstract(tensor) for tensor in tensors], inputs)
         always = [False] * len(tensors) + [True] * len(inputs)
         jaxpr, used = _pruned(closed, always)
         outputs = {name: _spec(aval, size_of) for name, aval in zip(output_names, closed.out_avals, strict=True)}
         needed = [tensor for tensor, is_used in zip(tensors, used, strict=False) if is_used]
-        return Program(self, jaxpr, needed, Signature(inputs=self.inputs, outputs=outputs), special)
+        return Program(self, jaxpr, needed, Signature(inputs=self.inputs, outputs=outputs), doubts)
 
     def call(self, arrays: Mapping[Tensor, Any], inputs: Sequence[Any]) -> dict[str, Any]:
         """The user's own code, on traced values."""

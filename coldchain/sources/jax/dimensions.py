@@ -17,6 +17,7 @@ from coldchain import progress
 from coldchain.config.schema import Config
 from coldchain.errors import ColdchainError
 from coldchain.sources import examples, sizes, user_code
+from coldchain.sources.jax import branches, positions
 from coldchain.sources.jax.calling import Entry, Program
 from coldchain.sources.jax.matching import listed
 from coldchain.sources.jax.models import Function
@@ -43,6 +44,7 @@ def trace(entry: Entry, config: Config, constraints: list[str]) -> Program:
         else:
             doubts = in_own_words(unproved_reshapes(program.jaxpr)) if entry.dimensions else ""
             if not doubts or not (assumed := search.bound(doubts) or search.multiples(doubts)):
+                constraints += search.table_bounds(program) if entry.dimensions else []
                 return program
         if assumed:
             progress.say(f"assuming {' and '.join(assumed)}, which the model needs")
@@ -96,6 +98,13 @@ class _Search:
             if there and (failure is None or _line(there) == _line(failure)):
                 return [constraint]
         return []
+
+    def table_bounds(self, program: Program) -> list[str]:
+        """Unless the examples read past a table's end too, which shows that the model means to."""
+        found = [sizes.tidied(in_own_words(bound)) for bound in positions.bounds(program.jaxpr)]
+        new = [bound for bound in dict.fromkeys(found) if bound not in self.constraints]
+        given = examples.sizes_given(self.config, self.entry.name, self.entry.inputs) if new else []
+        return [bound for bound in new if all(sizes.holds(bound, sample) for sample in given)]
 
     def multiples(self, complaint: str) -> list[str]:
         """For each dimension, the smallest step from an example's size at which the model works again."""
@@ -198,7 +207,8 @@ def _line(failure: ModelCodeError) -> list[tuple[str, int | None]]:
 
 def _is_users_comparison(failure: ModelCodeError) -> bool:
     error = failure.__cause__ or failure
-    callers = [frame for frame in traceback.extract_tb(error.__traceback__) if "shape_poly" not in frame.filename]
+    frames = traceback.extract_tb(error.__traceback__)
+    callers = [frame for frame in frames if "shape_poly" not in frame.filename and frame.filename != branches.__file__]
     return bool(COMPARISON.search(str(error))) and callers[-1] in user_code.frames(error)
 
 

@@ -7,15 +7,16 @@ import numpy as np
 
 from coldchain import lowering
 from coldchain.config.schema import Config
-from coldchain.errors import ConfigError, TransientError
+from coldchain.errors import TransientError
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Model, Value
 from coldchain.records import digest_of
 from coldchain.results import Snapshot, Traced
-from coldchain.sources import checkpoints, examples, fetching, sizes, user_code
+from coldchain.sources import checkpoints, examples, fetching, guarding, sizes, user_code
 from coldchain.sources.checkpoints.tensors import Tensor
-from coldchain.sources.jax import dimensions, models, weights
+from coldchain.sources.jax import dimensions, models, settling, weights
 from coldchain.sources.jax.calling import Entry, Program
+from coldchain.store.arrays import Array
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_traceback_filtering", "off")  # `user_code` picks the frames to show
@@ -56,22 +57,24 @@ class Session:
         with fetching.opened(snapshot) if config.source.checkpoint else nullcontext() as path:
             saved = checkpoints.read_tree(path) if path else None
             entries = [Entry(name, config.entries[name], model) for name, model in models.load(config, saved).items()]
-            self._require_known_dimensions(entries)
+            sizes.require_known(self.constraints, [entry.dimensions for entry in entries])
             for entry in entries:
                 self.programs[entry.name] = dimensions.trace(entry, config, self.constraints)
                 lowering.check(self.programs[entry.name].jaxpr)
             needed = dict.fromkeys(tensor for program in self.programs.values() for tensor in program.weights)
             self.weights = weights.store(list(needed), snapshot)
-        self.digest = digest_of({name: self._identity(program) for name, program in self.programs.items()})
+            for program in self.programs.values():
+                self._settle_doubts(program)
+        identities = {name: self._identity(program) for name, program in self.programs.items()}
+        self.digest = digest_of(identities, self.constraints)
 
     def traced(self) -> Traced:
         signatures = {name: program.signature for name, program in self.programs.items()}
-        special = {name: program.special_sizes for name, program in self.programs.items()}
         config = self.config.model_copy(update={"constraints": self.constraints})
         return Traced(
             digest=self.digest,
             signatures=signatures,
-            examples=examples.collect(config, signatures, special),
+            examples=examples.collect(config, signatures),
             weight_bytes=sum(weight.blob.size for weight in self.weights.values()),
             constraints=self.constraints,
         )
@@ -79,15 +82,15 @@ class Session:
     def converted(self) -> Model:
         return Model({name: self._graph(program) for name, program in self.programs.items()})
 
-    def _require_known_dimensions(self, entries: list[Entry]) -> None:
-        for constraint in self.constraints:
-            sizes.holds(constraint, dict.fromkeys(sizes.words(constraint), 1))  # refuses what it cannot read
-            if not any(sizes.about([constraint], entry.dimensions) for entry in entries):
-                known = ", ".join(dict.fromkeys(word for entry in entries for word in entry.dimensions)) or "none"
-                raise ConfigError(
-                    f"The constraint {constraint!r} is not about the dynamic dimensions of any one entry point "
-                    f"({known}). Use the words from the shapes in `inputs`."
-                )
+    def _settle_doubts(self, program: Program) -> None:
+        if program.doubts:
+            config = self.config.model_copy(update={"constraints": self.constraints})
+            example = examples.first(config, program.entry.name, program.signature)
+            settling.settle(program, example, self.constraints, self._array)
+
+    def _array(self, tensor: Tensor) -> Array:
+        """Also of a tensor that only another path needs."""
+        return self.weights[tensor].mapped() if tensor in self.weights else tensor.read()
 
     def _identity(self, program: Program) -> object:
         stored = [(tensor.name, self.weights[tensor]) for tensor in program.weights]
@@ -99,7 +102,9 @@ class Session:
             for name, spec in program.signature.inputs.items()
         }
         outputs = lowering.lower(program.jaxpr, [*map(self._value, program.weights), *inputs.values()])
-        return Graph(inputs, dict(zip(program.signature.outputs, outputs, strict=True)))
+        graph = Graph(inputs, dict(zip(program.signature.outputs, outputs, strict=True)))
+        guarding.guard(graph, program.signature.inputs, self.constraints)
+        return graph
 
     def _value(self, tensor: Tensor) -> Value:
         weight = self.weights[tensor]

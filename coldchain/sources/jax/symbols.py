@@ -2,16 +2,14 @@
 
 import math
 import re
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 
 from coldchain.errors import ConfigError
 from coldchain.lowering.program import flatten
-from coldchain.sources import sizes, user_code
+from coldchain.sources import sizes
 
 MULTIPLE = re.compile(r"\s*(?:mod\(\s*(\w+)\s*,\s*([1-9]\d*)\s*\)|(\w+)\s*%\s*([1-9]\d*))\s*==\s*0\s*")
 COMPARISON = re.compile(r"'([^']+)' (>=|<=|>|<) '([^']+)' is inconclusive")
@@ -26,7 +24,7 @@ def symbols(dimensions: list[str], constraints: list[str]) -> dict[str, Any]:
         if match := MULTIPLE.fullmatch(constraint):
             word, factor = filter(None, match.groups())
             factors[word] = math.lcm(factors[word], int(factor))
-        else:  # JAX has no strict inequalities
+        elif "!=" not in constraint:  # JAX has no such relation, and no strict inequalities
             others.append(re.sub(r">(?!=)", ">= 1 +", re.sub(r"<(?!=)", "+ 1 <=", constraint)))
     terms = {word: word if factor == 1 else f"{factor}*{word}_over_{factor}" for word, factor in factors.items()}
     try:
@@ -36,30 +34,6 @@ def symbols(dimensions: list[str], constraints: list[str]) -> dict[str, Any]:
         raise ConfigError(
             f"JAX does not accept these dimensions or constraints: {error}. Write constraints like `length <= 512`."
         ) from None
-
-
-@contextmanager
-def noting_special_sizes(size_of: Mapping[str, Any]) -> Iterator[list[tuple[str, int]]]:
-    """JAX answers `batch == 1` with False, and so hides a path. This notes each size that the user's code asks for."""
-    words = {str(size): word for word, size in size_of.items() if jax.export.is_symbolic_dim(size)}
-    special: list[tuple[str, int]] = []
-    if not words:
-        yield special
-        return
-    symbol: Any = type(size_of[next(iter(words.values()))])
-    equals = symbol.__eq__
-
-    def noting(size: Any, other: Any) -> Any:
-        asked_by_user = isinstance(other, int) and not user_code.is_library(sys._getframe(1).f_code.co_filename)
-        if asked_by_user and other > 0 and str(size) in words:
-            special.append((words[str(size)], other))
-        return equals(size, other)
-
-    symbol.__eq__ = noting
-    try:
-        yield special
-    finally:
-        symbol.__eq__ = equals
 
 
 def in_own_words(text: str) -> str:

@@ -9,7 +9,7 @@ from coldchain.graph import constants, from_tensorflow, ops, rewriting, to_tenso
 from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.graph.rewriting import rewrite
 from coldchain.results import Signature, TensorSpec
-from coldchain.sources.tensorflow import binding, refusals, tables
+from coldchain.sources.tensorflow import assertions, binding, refusals, tables
 from coldchain.sources.tensorflow.binding import Binding, Request, Wishes
 from coldchain.sources.tensorflow.inlining import SAVED
 from coldchain.sources.tensorflow.program import Program
@@ -35,6 +35,8 @@ def convert(program: Program, request: Request) -> tuple[Model, dict[str, Bindin
 
     rewriting.apply(model, [read_variable])
     model.entries = {name: _with_shapes(graph) for name, graph in model.entries.items()}
+    for graph in model.entries.values():
+        graph.effects += assertions.of_ensured_shapes(graph)
     rewriting.apply(model, [drop_known_shape])
     labels = {weight.node.name for weight in weights.values()}
     for node in (node for graph in model.entries.values() for node in graph.nodes()):
@@ -68,7 +70,7 @@ class _Entry:
         self._outputs = binding.bind_outputs(inlined.outputs, wishes)
         results = {name: inlined.outputs[own] for name, own in self._outputs.items()}
         results |= {name: ops.cast(value, "float32") for name, value in results.items() if value.dtype in HALF}
-        self.graph = Graph(arguments, results)
+        self.graph = Graph(arguments, results, inlined.checks)
 
         refusals.check(f"The signature {signature}", inlined.reached, self.graph.all_nodes())
         fed = {value.node for value in arguments.values()}

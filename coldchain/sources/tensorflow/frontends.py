@@ -12,7 +12,7 @@ from coldchain.config.schema import Config
 from coldchain.errors import UnsupportedError
 from coldchain.records import Record, digest_of
 from coldchain.results import Reference, Snapshot, StoredModel, Traced
-from coldchain.sources import fetching
+from coldchain.sources import fetching, sizes
 from coldchain.sources.base import Frontend
 from coldchain.sources.tensorflow import binding
 from coldchain.store.cache import remember
@@ -52,17 +52,28 @@ class TensorFlowFrontend(Frontend):
         signatures = {
             name: binding.name_dimensions(config, name, bound.signature) for name, bound in conversion.bindings.items()
         }
+        sizes.require_known(
+            config.constraints, [sizes.dimensions(each.inputs.values()) for each in signatures.values()]
+        )
         return Traced(
-            digest=digest_of(conversion.model, conversion.bindings),
+            digest=digest_of(conversion.model, conversion.bindings, signatures, config.constraints),
             signatures=signatures,
             examples=collect(config, signatures),
             weight_bytes=sum(conversion.weight_bytes.values()),
+            constraints=config.constraints,
         )
 
     def convert(self, config: Config, snapshot: Snapshot, traced: Traced) -> Model:
         from coldchain.graph import storage
+        from coldchain.sources import guarding
 
-        return storage.load(self.conversion(binding.request_of(config), snapshot).model)
+        conversion = self.conversion(binding.request_of(config), snapshot)
+        model = storage.load(conversion.model)
+        for name, graph in model.entries.items():
+            # The other words are guesses from the examples, on which the conversion does not rest.
+            stated = sizes.dimensions(conversion.bindings[name].signature.inputs.values())
+            guarding.guard(graph, traced.signatures[name].inputs, traced.constraints, tied=stated)
+        return model
 
     def reference(self, config: Config, snapshot: Snapshot, traced: Traced) -> Reference:
         from coldchain.sources.tensorflow import referring

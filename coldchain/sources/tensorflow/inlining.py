@@ -14,6 +14,7 @@ from tensorflow.python.framework import op_def_registry
 from coldchain.errors import UnsupportedError
 from coldchain.graph import attributes, constants, ops
 from coldchain.graph.ir import Graph, Node, Value
+from coldchain.sources.tensorflow import assertions
 
 Results = Sequence[Value | None]
 """None is a result in a TensorFlow 1 branch that is not taken."""
@@ -43,6 +44,7 @@ class Inliner:
         self._top = {node_def.name: node_def for node_def in graph_def.node}
         self._library = {function.signature.name: function for function in graph_def.library.function}
         self.reached: list[Node] = []  # every op that would run, whether or not a result needs it
+        self.checks: list[Node] = []  # of the graph or function that is being walked
 
     def run(self, feeds: Mapping[str, Value], fetches: Sequence[str]) -> list[Value]:
         """As `Session.run`. A fetch that starts with ^ names an op to run, and has no result."""
@@ -80,6 +82,11 @@ class Inliner:
 
     def _results(self, node_def: Any, operands: list[Value]) -> Results:
         op, attr = RENAMED.get(node_def.op, node_def.op), node_def.attr
+        if op == "Assert":
+            self.checks += assertions.of_assert(node_def.name, operands)
+            return []
+        if op.startswith("CheckNumerics"):
+            self.checks.append(assertions.of_numerics(operands[0], attr["message"].s))
         if op in PASSED_ON:
             return operands if op == "IdentityN" else operands[:1]
         if op in CALLS or op in self._library:
@@ -128,9 +135,13 @@ class Inliner:
     def _function(self, name: str, passed: Sequence[Value], held: set[int]) -> Graph:
         """A function that holds the weights and tables at the positions `held`, and is passed the rest."""
         arguments = [value if at in held else ops.placeholder(value.dtype, None) for at, value in enumerate(passed)]
+        outer, self.checks = self.checks, []
+        results = self._call(name, arguments)
+        inner, self.checks = self.checks, outer
         return Graph(
             {str(at): value for at, value in enumerate(arguments) if at not in held},
-            {str(at): value for at, value in enumerate(self._call(name, arguments))},
+            {str(at): value for at, value in enumerate(results)},
+            inner,
         )
 
     def _branch(self, node_def: Any, operands: list[Value]) -> Results:
@@ -145,7 +156,10 @@ class Inliner:
         dtypes = [value.dtype for value in branches[0].outputs.values()]
         kept = [value for at, value in enumerate(passed) if at not in held]
         results = zip(dtypes, _declared_shapes(node_def, len(dtypes)), strict=True)
-        return Node(_stateless(node_def.op), [choice, *kept], results, attrs, node_def.name).outputs
+        node = Node(_stateless(node_def.op), [choice, *kept], results, attrs, node_def.name)
+        node, found = assertions.out_of_branches(node, branches)
+        self.checks += found
+        return node.outputs[: len(dtypes)]
 
     def _loop(self, node_def: Any, passed: list[Value]) -> Results:
         names = {role: node_def.attr[role].func.name for role in ("cond", "body")}
@@ -156,7 +170,9 @@ class Inliner:
         carried = [at for at in range(len(passed)) if at not in held]
         results = [(passed[at].dtype, shapes[at]) for at in carried]
         loop = Node(_stateless(node_def.op), [passed[at] for at in carried], results, functions, node_def.name)
-        final = dict(zip(carried, loop.outputs, strict=True))
+        loop, found = assertions.out_of_loop(loop)
+        self.checks += found
+        final = dict(zip(carried, loop.outputs, strict=False))
         return [final.get(at, value) for at, value in enumerate(passed)]
 
 

@@ -55,7 +55,7 @@ class KerasProgram(Program):
         effects = [f"^{op.name}" for op in function.graph.control_outputs]
         results = inliner.run(fed, [*(tensor.name for tensor in function.outputs), *sorted(effects)])
         by_name = dict(zip(sorted(outputs), results, strict=True))  # TensorFlow flattens a dict by key
-        return Inlined({name: by_name[name] for name in outputs}, inliner.reached)
+        return Inlined({name: by_name[name] for name in outputs}, inliner.reached, inliner.checks)
 
     def variable(self, name: str) -> tuple[str, Array]:
         variable = self._variables[name]

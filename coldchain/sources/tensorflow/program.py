@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 class Inlined:
     outputs: dict[str, Value]
     reached: list[Node]  # every op that would run, whether or not an output needs it
+    checks: list[Node]  # its assertions
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ OUTSIDE += "|LoadAndRemapMatrix|GenerateVocabRemapping|MergeV2Checkpoints|DebugI
 RANDOM = r"Random.*|Multinomial|(Parameterized)?TruncatedNormal|.*CandidateSampler|SampleDistortedBoundingBox.*"
 OLD_CONTROL_FLOW = r"Switch|Merge|(Ref)?(Enter|Exit)"
 # TensorFlow marks these as stateful, but they keep nothing from one call to the next.
-HARMLESS = r"HashTableV2|LookupTable(Find|Size|Export)V2|TensorArray.*|XlaCallModule|Stack(P.+)?V2"
+HARMLESS = r"Assert|HashTableV2|LookupTable(Find|Size|Export)V2|TensorArray.*|XlaCallModule|Stack(P.+)?V2"
 
 # Op patterns, what such an op does, and the fix. These count even where no output needs their result.
 SIDE_EFFECTS = (

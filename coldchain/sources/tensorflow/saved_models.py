@@ -49,7 +49,7 @@ class SavedModelProgram(Program):
         names = sorted(found.outputs, key=_numbers_in_order)
         fed = {found.inputs[name].name: value for name, value in feeds.items()}
         results = inliner.run(fed, [found.outputs[name].name for name in names])
-        return Inlined(dict(zip(names, results, strict=True)), inliner.reached)
+        return Inlined(dict(zip(names, results, strict=True)), inliner.reached, inliner.checks)
 
     def variable(self, name: str) -> tuple[str, Array]:
         source = self._assigned.get(name)

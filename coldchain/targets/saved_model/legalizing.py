@@ -19,6 +19,15 @@ PARTIAL = ("Sqrt", "Rsqrt", "Log", "Log1p", "Acos", "Acosh", "Asin", "Atanh")  #
 def legalize(model: Model) -> None:
     rewriting.apply(model, limit_ranks(HIGHEST_RANKS))
     rewriting.apply(model, [use_bias_add, shield_arg_extremum, shield_extremum, shield_negated_ordering])
+    for graph in model.entries.values():
+        if graph.effects:  # a signature runs only what its outputs need
+            graph.outputs = {name: _after(graph.effects, value) for name, value in graph.outputs.items()}
+
+
+def _after(effects: list[Node], value: Value) -> Value:
+    result = ops.emit("Identity", [value], value.dtype, value.inferred_shape)
+    result.node.after = list(effects)
+    return result
 
 
 @rewrite("AddV2")

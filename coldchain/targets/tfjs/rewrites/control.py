@@ -1,24 +1,36 @@
 """Loops, branches and side effects."""
 
-from coldchain.graph import ops
+from coldchain.graph import checks, ops
 from coldchain.graph.families import like
-from coldchain.graph.ir import Graph, Node, Value
+from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.graph.rewrites import functions
 from coldchain.graph.rewrites.functions import numbered
 from coldchain.graph.rewriting import Replacement, rewrite, used_once
 from coldchain.targets.tfjs.rewrites.guards import MARK, guard
 
-# TF.js runs only what an output needs. Checks and prints may go, but these stay, and are refused by name.
-CHANGES = ("Assign", "ResourceScatter", "LookupTableInsert", "LookupTableRemove")
-
 
 def drop_checks(graph: Graph) -> None:
-    """Only effects that change state are kept."""
-    for inner in list(graph.graphs()):
-        nodes = inner.nodes()
-        inner.effects = [node for node in nodes if node.op.startswith(CHANGES)]
-        for node in nodes:
-            node.after = []
+    checks.untangle(Model({"": graph}))
+    checks.take(Model({"": graph}))
+
+
+def translate_checks(model: Model) -> list[tuple[Graph, Node]]:
+    """TF.js has no assertions, but it will not reshape one element into none."""
+    found = []
+    for graph, condition in checks.take(model).items():
+        size = ops.emit("Pack", [ops.cast(condition, "int32")], "int32", (1,), axis=0)
+        graph.effects.append(Node("Reshape", [ops.const([0], "int32"), size], [("int32", (None,))], name="check"))
+        found.append((graph, graph.effects[-1]))
+    return found
+
+
+def attach_checks(translated: list[tuple[Graph, Node]]) -> None:
+    """TF.js runs only what an output needs, which includes an operand that its op ignores."""
+    for graph, check in translated:
+        graph.outputs = {
+            name: ops.emit("Identity", [value, check.output], value.dtype, value.inferred_shape)
+            for name, value in graph.outputs.items()
+        }
 
 
 @rewrite("EnsureShape", "CheckNumerics", "CheckNumericsV2", "PlaceholderWithDefault", "Print", "Identity")

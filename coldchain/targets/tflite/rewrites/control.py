@@ -1,6 +1,6 @@
 """Loops, branches, and the ends of the subgraphs that they call."""
 
-from coldchain.graph import constants, ops
+from coldchain.graph import checks, constants, ops
 from coldchain.graph.ir import Model, Node
 from coldchain.graph.rewrites import functions
 from coldchain.graph.rewriting import Replacement, rewrite
@@ -8,16 +8,21 @@ from coldchain.targets.tflite.rewrites import instead, shape_of
 
 LOOPS = ("While", "StatelessWhile")
 BRANCHES = ("If", "StatelessIf")
-CHECKS = ("Assert", "NoOp", "PrintV2")
 
 
 def drop_checks(model: Model) -> None:
-    """TFLite has no assertions. Nothing else that it can run has an effect, so order does not matter either."""
-    for graph in (graph for root in model.roots() for graph in root.graphs()):
-        earlier = [before for node in graph.nodes() for before in node.after]
-        for node in graph.nodes():
-            node.after = []
-        graph.effects = [node for node in dict.fromkeys([*graph.effects, *earlier]) if _has_effect(node)]
+    checks.untangle(model)
+    translate_checks(model)
+
+
+def translate_checks(model: Model) -> None:
+    """TFLite has no assertions, but it runs every op, and will not gather past the end.
+
+    Nothing reads the result, so no tensor of the model becomes dynamic and no delegate loses an op.
+    """
+    for graph, condition in checks.take(model).items():
+        index = ops.reshape(ops.cast(ops.emit("LogicalNot", [condition], "bool", ()), "int32"), [1])
+        graph.effects.append(Node("GATHER", [ops.const([0], "int32"), index], [("int32", (1,))], {"axis": 0}, "check"))
 
 
 @rewrite(*LOOPS)
@@ -48,12 +53,6 @@ def give_outputs_their_own_tensors(model: Model) -> None:
             elif not handed_on and (value in taken or constants.is_constant(value)):
                 graph.outputs[name] = ops.emit("RESHAPE", [value, shape_of(value)], value.dtype, value.inferred_shape)
             taken.add(value)
-
-
-def _has_effect(node: Node) -> bool:
-    if node.functions:
-        return any(_has_effect(inner) for function in node.functions for inner in function.nodes())
-    return not node.outputs and node.op not in CHECKS
 
 
 REWRITES = [*functions.REWRITES, loop, branch]
