@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain, islice, product
+from itertools import chain, islice, pairwise, product
 from typing import Any
 
 import jax
@@ -104,7 +104,7 @@ class _Settling:
             (dict(zip(words, point, strict=True)) for point in product(notable, repeat=min(len(words), 4))),
             (
                 {first: one, second: other}
-                for first, second in zip(words, words[1:], strict=False)
+                for first, second in pairwise(words)
                 for one, other in product(near(first, REACH_IN_PAIRS), near(second, REACH_IN_PAIRS))
             ),
         )

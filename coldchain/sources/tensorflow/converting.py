@@ -37,7 +37,7 @@ def convert(program: Program, request: Request) -> tuple[Model, dict[str, Bindin
     model.entries = {name: _with_shapes(graph) for name, graph in model.entries.items()}
     for graph in model.entries.values():
         graph.effects += assertions.of_ensured_shapes(graph)
-    rewriting.apply(model, [drop_known_shape])
+    rewriting.apply(model, [drop_known_shape, read_fixed_shape])
     labels = {weight.node.name for weight in weights.values()}
     for node in (node for graph in model.entries.values() for node in graph.nodes()):
         if node.op == "Const" and node.name in labels and node.output.dtype != "string":
@@ -59,6 +59,13 @@ def weight_bytes(model: Model) -> dict[str, int]:
 def drop_known_shape(node: Node) -> Value | None:
     """ensure_shape(x) = x, where x is known to have that shape."""
     return node.inputs[0] if node.inputs[0].inferred_shape == node.output.inferred_shape else None
+
+
+@rewrite("Shape")
+def read_fixed_shape(node: Node) -> Value | None:
+    """This settles the assertions about sizes that are fixed."""
+    shape = node.inputs[0].fixed_shape
+    return None if shape is None else ops.const(shape, node.output.dtype)
 
 
 class _Entry:
