@@ -43,6 +43,7 @@ def outcome(
         status="failed" if error else published.status if published else "validated",
         release=published.release if published else None,
         error=str(error) if error else None,
+        reason=published.reason if published else None,
         bad_config=isinstance(error, ConfigError),
         url=url,
         report=f"{url}/report.html" if url else _write_local_report(config, candidate, live) if candidate else None,

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, Protocol, Self, TypeVar
 
@@ -67,6 +68,7 @@ class Run:
     def __init__(self, config: Config, rerun_from: RerunFrom = "nothing", rerun_targets: Collection[str] = ()) -> None:
         self.config = config
         self.frontend = frontend_for(config.source)
+        self.began = datetime.now(UTC)
         self.stages: list[StageRun] = []
         self._redone_stages = STAGES[STAGES.index(rerun_from) :] if rerun_from != "nothing" else ()
         self._redone_parts = {part for name in rerun_targets for part in (name, config.targets[name].format)}

@@ -41,6 +41,7 @@ class Outcome(Record):
     status: Status
     release: str | None = None
     error: str | None = None
+    reason: str | None = None  # why it is held
     bad_config: bool = Field(default=False, repr=False)
     url: str | None = None
     report: str | None = None

@@ -1,6 +1,7 @@
 """What each stage hands on. All of it is small: bytes stay in the store, and any `Blob` within a result
 is checked before a cached result is used."""
 
+from datetime import datetime
 from typing import Literal
 
 from coldchain.records import Blob, Files, Record
@@ -15,6 +16,7 @@ class Snapshot(Record):
     files: Files = {}
     path: str | None = None
     size: int = 0
+    chosen: str | None = None  # the file or step that was taken, by its path within the folder that the config names
 
 
 class TensorSpec(Record):
@@ -48,6 +50,10 @@ class Traced(Record):
     examples: list[Example]
     weight_bytes: int
     constraints: list[str] = []  # on dynamic dimensions: the config's, and those that the model turned out to need
+
+    @property
+    def has_labels(self) -> bool:
+        return any(example.labels for example in self.examples)
 
 
 class Reference(Record):
@@ -163,6 +169,13 @@ class Validated(Record):
         return max((measurement.error for measurement in self.measurements), default=None)
 
 
+class Baseline(Record):
+    """The live release that a candidate's accuracy was compared with."""
+
+    release: str | None  # None if there was none
+    failures: list[str] = []  # why its targets could not answer today's examples
+
+
 class Candidate(Record):
     """All that is known of a release before it is published, or when a gate has stopped it."""
 
@@ -170,9 +183,13 @@ class Candidate(Record):
     traced: Traced
     reference: Reference
     targets: dict[str, Validated]
+    source_file: str | None = None
+    began: datetime | None = None  # when its run did
+    baseline: Baseline | None = None  # None if it has no labels
 
 
 class Published(Record):
     release: str
     status: Literal["released", "unchanged", "held"]
     url: str  # of the release's folder, without credentials
+    reason: str | None = None  # why it is held

@@ -22,6 +22,7 @@ from coldchain.tasks.convert import convert
 from coldchain.tasks.fetch import fetch
 from coldchain.tasks.freeze import freeze
 from coldchain.tasks.optimize import optimize
+from coldchain.tasks.publish import compare_with_live
 from coldchain.tasks.publish import publish as publish_stage
 from coldchain.tasks.quantize import quantize
 from coldchain.tasks.validate import run_source, validate
@@ -52,7 +53,14 @@ def build(run: Run) -> Candidate:
         return validate.of(name)(run, name, model, artifact, proving)
 
     validated = run.for_each(targets, finish)
-    return Candidate(name=run.config.name, traced=traced, reference=reference, targets=validated)
+    return Candidate(
+        name=run.config.name,
+        traced=traced,
+        reference=reference,
+        targets=validated,
+        source_file=snapshot.chosen,
+        began=run.began,
+    )
 
 
 def release_config(config: Config, targets: Sequence[str], rerun_from: RerunFrom, publish: bool) -> Outcome:
@@ -62,9 +70,12 @@ def release_config(config: Config, targets: Sequence[str], rerun_from: RerunFrom
     error = live = None
     with Run(config, rerun_from, targets) as run:
         try:
-            candidate = build(run)
+            candidate = built = build(run)
             concluding.require_passed(candidate)
-            published = publish_stage(run, candidate) if publish else None
+            while publish and not published:  # again if another release went live after the comparison
+                candidate = compare_with_live(run, built) if built.traced.has_labels else built
+                concluding.require_passed(candidate)
+                published = publish_stage(run, candidate)
         except Exception as failure:
             error = explain(failure)
         if publish and candidate and isinstance(error, GateError):

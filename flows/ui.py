@@ -53,6 +53,8 @@ def attach_results(outcomes: Sequence[Outcome]) -> None:
         details = {"release": outcome.release, "at": outcome.url, "report": outcome.report}
         said = [f"{outcome.name} {outcome.status}", *(f"{word} {value}" for word, value in details.items() if value)]
         get_run_logger().info(", ".join(said))
+        if outcome.reason:
+            get_run_logger().warning(outcome.reason)
     with suppress(HTTPError):  # the release stands, whatever becomes of its table
         rows = [row for outcome in outcomes for row in _rows(outcome)]
         create_table_artifact(rows, _key(outcomes[0].name if len(outcomes) == 1 else "batch", "results"))

@@ -54,8 +54,8 @@ def show_results(outcomes: Sequence[Outcome]) -> None:
         console.print(Text.assemble("\n", (outcome.name, "bold"), " ", status, f" {outcome.release or ''}".rstrip()))
         if outcome.targets:
             console.print(_table(outcome))
-        if outcome.status == "held":
-            console.print("A rollback holds the live release. `coldchain promote` makes this one live.")
+        if outcome.reason:
+            console.print(outcome.reason)
         if outcome.report:
             console.print(f"Report: {outcome.report}")
     if len(outcomes) > 1:

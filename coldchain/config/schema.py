@@ -24,6 +24,7 @@ from coldchain.config.values import (
     Factor,
     FolderName,
     Location,
+    Ratio,
     Seconds,
     TimeZone,
 )
@@ -184,6 +185,8 @@ class EntryPoint(Options):
 class Publish(Options):
     to: Location
     """A path or fsspec URL. Releases go to `<to>/<name>/`."""
+    max_accuracy_drop: Ratio | None = Field(None, ge=0, le=1)
+    """With `labels`, how far accuracy may fall below the live release's. Default: 0.02, or more with few examples."""
 
 
 class Schedule(Options):

@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 
 from coldchain import progress, report
 from coldchain.errors import ColdchainError, TransientError
-from coldchain.records import digest_of
+from coldchain.records import Blob, Files, digest_of
 from coldchain.releases.destinations.base import Conflict, Destination, Info
 from coldchain.releases.manifest import File, Manifest, parse, release_id
+from coldchain.store import blobs
 from coldchain.store.home import home
 
 PARALLEL_FILES = 8
@@ -31,6 +32,28 @@ def read_manifest(destination: Destination, release: str) -> Manifest:
     if data is None:
         raise ColdchainError("manifest.json is missing.")
     return _parse(data, release)
+
+
+def manifest_if_sound(destination: Destination, release: str | None) -> Manifest | None:
+    """For comparing with: a damaged release must not stop the one that replaces it."""
+    data = destination.read(f"{release}/manifest.json").data if release else None
+    with suppress(ColdchainError):
+        return _parse(data, release) if data and release else None
+    return None
+
+
+def retrieve(destination: Destination, manifest: Manifest, target: str) -> Files | None:
+    """Have a published target's files in the store. None if they are not there yet, and are damaged."""
+    files = {path: Blob(digest=file.sha256, size=file.size) for path, file in manifest.targets[target].files.items()}
+
+    def arrives(path: str) -> bool:
+        with suppress(FileNotFoundError):
+            published = destination.chunks(f"{manifest.release}/{target}/{path}")
+            return blobs.claim(files[path]) or blobs.put_chunks(published) == files[path]
+        return False
+
+    with ThreadPoolExecutor(PARALLEL_FILES) as pool:
+        return files if all(pool.map(arrives, files)) else None
 
 
 def whole_manifest(destination: Destination, release: str) -> Manifest:
@@ -105,10 +128,7 @@ def _put_report(destination: Destination, folder: str, manifest: Manifest, previ
     document = destination.read(f"{folder}/report.html")
     if _is_sealed(document.data):
         return False
-    earlier = None
-    if previous and previous != manifest.release:
-        with suppress(ColdchainError):  # a damaged release must not stop the one that replaces it
-            earlier = read_manifest(destination, previous)
+    earlier = manifest_if_sound(destination, previous) if previous != manifest.release else None
     page = report.render(manifest, earlier, f"{destination.url}/{manifest.release}").encode()
     with suppress(Conflict):
         destination.replace(document, page + _seal(page))

@@ -5,7 +5,7 @@ the release that they had, and the next command finishes the change or replaces 
 """
 
 from datetime import UTC, datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AwareDatetime, StringConstraints, ValidationError
 
@@ -21,6 +21,9 @@ class Event(Record):
     at: AwareDatetime
     action: Action
     release: ReleaseId
+    began: AwareDatetime | None = None  # when the run that made the release did
+    overtaken: bool | None = None  # by a run that began later
+    reason: str | None = None  # why an uploaded release did not go live
 
 
 class History(Record):
@@ -51,9 +54,9 @@ class History(Record):
 
     @property
     def newest(self) -> str | None:
-        """What the latest run produced."""
-        last = self._last("released", "uploaded")
-        return last.release if last else None
+        """What the run that began last produced."""
+        runs = (event for event in reversed(self.events) if event.action in ("released", "uploaded"))
+        return next((event.release for event in runs if not event.overtaken), None)
 
     @property
     def releases(self) -> dict[str, datetime]:
@@ -63,9 +66,12 @@ class History(Record):
             first.setdefault(event.release, event.at)
         return first
 
-    def after(self, action: Action, release: str) -> Self:
-        event = Event(at=datetime.now(UTC).replace(microsecond=0), action=action, release=release)
+    def after(self, action: Action, release: str, **details: Any) -> Self:
+        event = Event(at=datetime.now(UTC).replace(microsecond=0), action=action, release=release, **details)
         return self.model_copy(update={"events": (*self.events, event)})
+
+    def to_json(self) -> bytes:
+        return self.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
 
     def _last(self, *actions: Action) -> Event | None:
         return next((event for event in reversed(self.events) if event.action in actions), None)

@@ -36,6 +36,7 @@ RelativePath = Annotated[str, AfterValidator(_within_its_folder)]
 
 class Source(Record):
     url: str | None  # without credentials; None for a function without weights
+    file: str | None = None  # the file or step that was taken, where `url` is a folder
     digest: str  # of the program, its constants and its weights
     weight_bytes: int
     own_error: float = 0.0  # a 16-bit source's distance from its own float32 evaluation
@@ -172,6 +173,7 @@ def build(config: Config, candidate: Candidate) -> Manifest:
         created=datetime.now(UTC).replace(microsecond=0),
         source=Source(
             url=config.source.url and redact(config.source.url),
+            file=candidate.source_file,
             digest=traced.digest,
             weight_bytes=traced.weight_bytes,
             own_error=candidate.reference.own_error,

@@ -44,7 +44,7 @@ def switch(
             manifest = contents.whole_manifest(destination, history.live)
         with suppress(Conflict), _live_models(config, destination, manifest):
             if history != stored:
-                destination.replace(document, history.model_dump_json(indent=2).encode() + b"\n")
+                destination.replace(document, history.to_json())
             return Switch(_point(destination), served)
         time.sleep(random.uniform(0, 0.1 * (lost + 1)))
     raise TransientError(f"Other publishers kept changing {destination.url}. Run again when they have finished.")

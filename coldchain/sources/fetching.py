@@ -30,7 +30,7 @@ def fingerprint(url: str | None, step: int | None = None) -> str:
     if url is None:
         return ""
     with explained(url):
-        return _version(layout.files_of(_choose(url, step))) or UNVERSIONED + uuid.uuid4().hex
+        return _version(layout.files_of(_choose(url, step)[1])) or UNVERSIONED + uuid.uuid4().hex
 
 
 def fetch(url: str | None, fingerprint: str, step: int | None = None) -> Snapshot:
@@ -38,7 +38,7 @@ def fetch(url: str | None, fingerprint: str, step: int | None = None) -> Snapsho
     if url is None:
         return Snapshot()
     with explained(url):
-        chosen = _choose(url, step)
+        root, chosen = _choose(url, step)
         listed = layout.files_of(chosen)
         if is_local(chosen.filesystem):
             size = sum(entry.size or 0 for entry in listed.values())
@@ -49,7 +49,8 @@ def fetch(url: str | None, fingerprint: str, step: int | None = None) -> Snapsho
             listed = layout.files_of(look_up(chosen.filesystem, chosen.path))
     if not fingerprint.startswith(UNVERSIONED) and _version(listed) != fingerprint:
         raise _changed(url)
-    return snapshot
+    within = chosen.path.removeprefix(root.path).strip("/")
+    return snapshot.model_copy(update={"chosen": redact(within) or None})
 
 
 @contextmanager
@@ -77,11 +78,12 @@ def require_unchanged(snapshot: Snapshot) -> None:
         raise _changed(snapshot.path)
 
 
-def _choose(url: str, step: int | None) -> Entry:
+def _choose(url: str, step: int | None) -> tuple[Entry, Entry]:
+    """What the URL names, and the model at or within it."""
     root = look_up(*open_url(url))
     chosen = layout.choose(root, step)
     # A listing and a look-up may describe one file in different ways.
-    return chosen if chosen is root or chosen.is_folder else look_up(chosen.filesystem, chosen.path)
+    return root, chosen if chosen is root or chosen.is_folder else look_up(chosen.filesystem, chosen.path)
 
 
 def _version(files: dict[str, Entry]) -> str | None:

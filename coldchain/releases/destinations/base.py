@@ -87,10 +87,14 @@ class Destination:
 
     def sha256(self, path: str) -> str:
         hasher = hashlib.sha256()
+        for chunk in self.chunks(path):
+            hasher.update(chunk)
+        return hasher.hexdigest()
+
+    def chunks(self, path: str) -> Iterator[bytes]:
         with self.filesystem.open(f"{self.root}/{path}", "rb") as stream:
             while chunk := stream.read(CHUNK):
-                hasher.update(chunk)
-        return hasher.hexdigest()
+                yield chunk
 
     def _matches(self, path: str, info: Info, file: File) -> bool:
         return self.sha256(path) == file.sha256

@@ -13,11 +13,15 @@ STEP_METADATA = "_CHECKPOINT_METADATA"
 TEMPORARY = ".orbax-checkpoint-tmp"
 WHOLE_FOLDERS = {"_METADATA", STEP_METADATA, COMMITTED, "manifest.ocdbt", "saved_model.pb", "saved_model.pbtxt"}
 STEP = re.compile(r"([^.]*[_-])?(?P<number>\d+)")
+TRAINING_STATE = re.compile(r"optimi[sz]er|opt_?state|scheduler|rng", re.IGNORECASE)
+NAMED_AS_WEIGHTS = re.compile(r"model|weight|param|variable|final|checkpoint|ckpt", re.IGNORECASE)
 
 
 def choose(root: Entry, step: int | None) -> Entry:
     """The file or folder, at or within `root`, that holds the model."""
     children = root.children() if root.is_folder else {}
+    if step is None and (final := _final_weights(root, children)):
+        return final
     steps = {} if WHOLE_FOLDERS & children.keys() else _steps(root, children)
     if steps:
         return choose(_finished_step(root, steps, step), None)
@@ -63,6 +67,28 @@ def weight_map(text: bytes, name: str) -> dict[str, str]:
 def _step_number(name: str) -> int | None:
     match = STEP.fullmatch(name)
     return int(match["number"]) if match else None
+
+
+def _final_weights(root: Entry, children: dict[str, Entry]) -> Entry | None:
+    """A trainer saves its result beside the steps that led to it."""
+    steps = [entry for name, entry in children.items() if _step_number(name) is not None]
+    if not steps or WHOLE_FOLDERS & children.keys():
+        return None
+    in_a_step = steps[-1].children() if steps[-1].is_folder else {}
+
+    def may_be_weights(name: str) -> bool:
+        """Examples and statistics are saved as npz too, and a trainer's settings as a pickle."""
+        if name.endswith((".safetensors", ".msgpack", INDEX_SUFFIX)) or NAMED_AS_WEIGHTS.search(name):
+            return True
+        return name.endswith(".npz") and name in in_a_step
+
+    beside = {
+        name: entry
+        for name, entry in children.items()
+        if _step_number(name) is None and not TRAINING_STATE.search(name) and may_be_weights(name)
+    }
+    found = _lone_checkpoint(root, beside)
+    return None if found is None or format_of(found.read(HEAD_BYTES)) == "pickle" else found
 
 
 def _steps(root: Entry, children: dict[str, Entry]) -> dict[int, Entry]:
