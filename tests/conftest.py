@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", JAX_PLATFORMS="cpu", NO_GCE_CHECK="true", DO_NOT_TRACK="1")
+os.environ.update(COLDCHAIN_VERIFY_GRAPHS="1")
 os.environ.update(PREFECT_SERVER_ANALYTICS_ENABLED="false", PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY="false")
 for name in ("PREFECT_API_URL", "COLDCHAIN_STORE", "STORAGE_EMULATOR_HOST", "BIGQUERY_EMULATOR_HOST"):
     os.environ.pop(name, None)

@@ -10,9 +10,9 @@ from tensorflow.python.framework import op_def_registry
 
 from coldchain.errors import UnsupportedError
 from coldchain.graph.ir import Graph, Node
+from coldchain.graph.table import CONTROL_FLOW
 
 LIST_FIELDS = {"int": "i", "float": "f", "bool": "b", "string": "s"}
-CONTROL_FLOW = ("If", "StatelessIf", "While", "StatelessWhile", "Case", "StatelessCase")
 
 
 def definition(op: str) -> Any:

@@ -2,63 +2,13 @@
 written, and is then done here, one tensor at a time."""
 
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 
 from coldchain.graph.ir import Graph, Node, Value, in_order
+from coldchain.graph.table import EVALUATORS, LEAVES
 from coldchain.store.arrays import Array, map_tensor
-
-LEAVES = ("Const", "ImmutableConst")
-
-
-def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda node, *operands: function(*operands)
-
-
-def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda node, x, axes: function(x, tuple(axes.flat), keepdims=node.attrs.get("keep_dims", False))
-
-
-def _reshaped(node: Node, x: Array, *_: Array) -> Array:
-    return x.reshape(node.output.fixed_shape)
-
-
-def _sliced(node: Node, x: Array, begin: Array, _: Array) -> Any:
-    return x[tuple(slice(start, start + size) for start, size in zip(begin, node.output.shape, strict=True))]
-
-
-EVALUATORS: dict[str, Callable[..., Any]] = {
-    "Abs": _plain(np.abs),
-    "AddV2": _plain(np.add),
-    "Cast": _plain(np.asarray),  # every result is cast to its node's type
-    "ConcatV2": lambda node, *operands: np.concatenate(operands[:-1], int(operands[-1])),
-    "Exp": _plain(np.exp),
-    "ExpandDims": _reshaped,
-    "GatherV2": _plain(lambda x, indices, axis: np.take(x, indices, int(axis))),
-    "Identity": _reshaped,
-    "Max": _reduction(np.max),
-    "Maximum": _plain(np.maximum),
-    "Mean": _reduction(np.mean),
-    "Minimum": _plain(np.minimum),
-    "Mul": _plain(np.multiply),
-    "Neg": _plain(np.negative),
-    "Pack": lambda node, *operands: np.stack(operands, node.attrs.get("axis", 0)),
-    "RealDiv": _plain(np.divide),
-    "Reshape": _reshaped,
-    "ReverseV2": _plain(lambda x, axes: np.flip(x, tuple(axes))),
-    "Rsqrt": _plain(lambda x: 1 / np.sqrt(x)),
-    "SelectV2": _plain(np.where),
-    "Slice": _sliced,
-    "Sqrt": _plain(np.sqrt),
-    "Square": _plain(np.square),
-    "Squeeze": _reshaped,
-    "Sub": _plain(np.subtract),
-    "Sum": _reduction(np.sum),
-    "Transpose": _plain(np.transpose),
-}
 
 # A rewrite may turn a node's operands into constants, but never the reverse, so only "yes" is remembered.
 _known_constant: WeakSet[Node] = WeakSet()
@@ -104,6 +54,11 @@ def scalar(value: Value) -> float | None:
     if array is None or not array.size or array.dtype == object or (array != array.flat[0]).any():
         return None
     return float(array.flat[0])
+
+
+def has_no_nan(value: Value) -> bool:
+    array = literal(value)
+    return array is not None and not np.isnan(array).any()
 
 
 def integers(value: Value) -> list[int] | None:

@@ -6,10 +6,10 @@ import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
 from tensorflow.python.grappler import tf_optimizer
 
-from coldchain.graph import from_tensorflow, ops, rewriting, to_tensorflow
-from coldchain.graph.families import BROADCASTING
+from coldchain.graph import from_tensorflow, ops, rewriting, to_tensorflow, verifying
 from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.graph.rewriting import rewrite
+from coldchain.graph.table import BROADCASTING
 
 # Not "arithmetic": it drops a ReLU or tanh in front of argmax, which moves the index where values tie.
 # Not "remap" or "layout": their fused ops are for TensorFlow's own kernels.
@@ -24,6 +24,7 @@ LARGEST_EXPANDED = 64
 
 def run(model: Model) -> None:
     model.entries = {name: _optimized(graph) for name, graph in model.entries.items()}
+    verifying.after("grappler", model)
     rewriting.apply(model, [_unshield])
 
 

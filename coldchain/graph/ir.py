@@ -111,9 +111,9 @@ class Graph:
     effects: list[Node] = field(default_factory=list)  # nodes to run though no output needs them
 
     def nodes(self) -> list[Node]:
-        """The inputs and all that the outputs and effects need, each node after its operands."""
-        ends = (value.node for value in (*self.inputs.values(), *self.outputs.values()))
-        return in_order([*ends, *self.effects])
+        """The inputs and all that the effects and then the outputs need, each node after its operands."""
+        inputs, outputs = ([value.node for value in ends.values()] for ends in (self.inputs, self.outputs))
+        return in_order([*inputs, *self.effects, *outputs])
 
     def graphs(self) -> Iterator[Graph]:
         """This graph and the functions within it, at any depth."""

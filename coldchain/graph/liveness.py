@@ -8,10 +8,10 @@ import numpy as np
 
 from coldchain.graph import constants
 from coldchain.graph.ir import Graph, Model, Node, Value
+from coldchain.graph.table import VIEWS
 from coldchain.store.arrays import Arrays
 
 SHOWN = 5
-VIEWS = ("Reshape", "Squeeze", "ExpandDims")  # they share their operand's memory
 
 Sizes = tuple[int, ...]
 

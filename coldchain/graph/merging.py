@@ -4,20 +4,11 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from coldchain.graph import constants, rewriting
-from coldchain.graph.families import ELEMENTWISE, REDUCTIONS
+from coldchain.graph import rewriting, verifying
 from coldchain.graph.ir import Model, Node, Value
+from coldchain.graph.table import Trait, having
 
-PURE = {
-    *ELEMENTWISE,
-    *REDUCTIONS,
-    *constants.EVALUATORS,
-    *constants.LEAVES,
-    "BroadcastTo",
-    "GatherV2",
-    "Range",
-    "Shape",
-}
+PURE = having(Trait.PURE)
 
 
 def merge_equal_nodes(model: Model) -> None:
@@ -29,7 +20,8 @@ def merge_equal_nodes(model: Model) -> None:
                 twin = first.setdefault(_identity(node), node)
                 return None if twin is node else twin.output
 
-            rewriting.sweep(graph, [rewriting.Rewrite(tuple(PURE), earlier_twin)])
+            rewriting.sweep(graph, [rewriting.Rewrite(PURE, earlier_twin)])
+    verifying.after("merge_equal_nodes", model)
 
 
 def _identity(node: Node) -> Hashable:

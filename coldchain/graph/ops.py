@@ -3,29 +3,32 @@
 import functools
 import math
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from coldchain.graph.ir import Node, Shape, Value
+from coldchain.graph.table import OPS
 from coldchain.store.arrays import Array, put_tensor
 
 LARGE_BYTES = 64 * 1024
 """From this size on, a tensor lies in the store and the graph only refers to it."""
-
-PREDICATES = {
-    *("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"),
-    *("IsNan", "IsInf", "IsFinite"),
-}
 
 Operand = Value | float | int | bool | Array
 Size = int | Value
 """A size or index: fixed, or an int32 scalar known at run time."""
 
 
+def apply(op: str, *inputs: Value, **attrs: Any) -> Value:
+    """An op of the table, whose rule gives the result. Any other op is taken to be elementwise."""
+    known = OPS.get(op, OPS["AddV2"])
+    dtype = inputs[known.dtype].dtype if isinstance(known.dtype, int) else known.dtype
+    assert known.shape and dtype, f"{op} needs `emit`"
+    return emit(op, inputs, dtype, known.shape(*inputs, **attrs), **attrs)
+
+
 def emit(op: str, inputs: Sequence[Value], dtype: str, shape: Shape | None, /, **attrs: Any) -> Value:
-    """Any op with one result."""
+    """Any op with one result, where the caller knows more of that result than a rule can."""
     return Node(op, inputs, [(dtype, shape)], attrs).output
 
 
@@ -54,8 +57,18 @@ def vector(items: Sequence[Size]) -> Value:
     """An int32 vector: a shape, a permutation or a list of axes."""
     if not any(isinstance(item, Value) for item in items):
         return const(items, "int32")
-    scalars = [item if isinstance(item, Value) else const(item, "int32") for item in items]
-    return emit("Pack", scalars, "int32", (len(items),), axis=0)
+    return emit("Pack", list(map(scalar, items)), "int32", (len(items),), axis=0)
+
+
+def scalar(size: Size) -> Value:
+    return size if isinstance(size, Value) else const(size, "int32")
+
+
+def shape_of(x: Value) -> Value:
+    """As an int32 vector, also at an unknown rank."""
+    if x.fixed_shape is not None:
+        return vector(x.fixed_shape)
+    return emit("Shape", [x], "int32", (None if x.inferred_shape is None else x.rank,))
 
 
 def items(vector: Value, known: Sequence[int | None]) -> list[Size]:
@@ -90,27 +103,16 @@ def count(start: Size, limit: Size, step: int = 1) -> Value:
     """The int32 range from `start` up to `limit`."""
     if isinstance(start, int) and isinstance(limit, int):
         return const(np.arange(start, limit, step), "int32")
-    bounds = [each if isinstance(each, Value) else const(each, "int32") for each in (start, limit, step)]
-    return emit("Range", bounds, "int32", (None,))
+    return apply("Range", scalar(start), scalar(limit), scalar(step))
 
 
 def shape_from(items: Sequence[Size]) -> Shape:
     return tuple(None if isinstance(item, Value) or item < 0 else int(item) for item in items)
 
 
-def broadcast_shape(*shapes: Shape) -> Shape:
-    def merged(column: tuple[int | None, ...]) -> int | None:
-        fixed = [size for size in column if size not in (1, None)]
-        return fixed[0] if fixed else None if None in column else 1
-
-    return tuple(map(merged, zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)))[::-1]
-
-
 def elementwise(op: str, *operands: Operand, **attrs: Any) -> Value:
     """A broadcasting op. Numbers and arrays take the type of the first graph value."""
-    values = _as_values(operands)
-    dtype = "bool" if op in PREDICATES else values[0].dtype
-    return emit(op, values, dtype, broadcast_shape(*(value.shape for value in values)), **attrs)
+    return apply(op, *_as_values(operands), **attrs)
 
 
 def add(a: Operand, b: Operand) -> Value:
@@ -130,8 +132,7 @@ def div(a: Operand, b: Operand) -> Value:
 
 
 def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
-    values = [condition, *_as_values([if_true, if_false])]
-    return emit("SelectV2", values, values[1].dtype, broadcast_shape(*(value.shape for value in values)))
+    return apply("SelectV2", condition, *_as_values([if_true, if_false]))
 
 
 def cast(x: Value, dtype: str) -> Value:
@@ -153,7 +154,12 @@ def reshape(x: Value, new: Sequence[Size]) -> Value:
 def transpose(x: Value, permutation: Sequence[int]) -> Value:
     if list(permutation) == list(range(len(permutation))):
         return x
-    return emit("Transpose", [x, vector(permutation)], x.dtype, tuple(x.shape[axis] for axis in permutation))
+    return apply("Transpose", x, vector(permutation))
+
+
+def flipped(x: Value) -> Value:
+    """With its last two axes swapped."""
+    return transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
 def broadcast_to(x: Value, new: Sequence[Size]) -> Value:
@@ -164,40 +170,27 @@ def broadcast_to(x: Value, new: Sequence[Size]) -> Value:
 
 def slice_(x: Value, begin: Sequence[Size], size: Sequence[Size]) -> Value:
     """A size of -1 runs to the end of its axis."""
-    shape = tuple(
-        whole - start if wanted == -1 and whole is not None and not isinstance(start, Value) else fixed
-        for whole, start, wanted, fixed in zip(x.shape, begin, size, shape_from(size), strict=True)
-    )
-    return emit("Slice", [x, vector(begin), vector(size)], x.dtype, shape)
+    return apply("Slice", x, vector(begin), vector(size))
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
-    if len(parts) == 1:
-        return parts[0]
-    columns = list(zip(*(part.shape for part in parts), strict=True))
-    shape = [next((size for size in column if size is not None), None) for column in columns]
-    shape[axis] = None if None in columns[axis] else sum(columns[axis])
-    return emit("ConcatV2", [*parts, const(axis % len(shape), "int32")], parts[0].dtype, tuple(shape))
+    return parts[0] if len(parts) == 1 else apply("ConcatV2", *parts, scalar(axis % parts[0].rank))
 
 
 def gather(x: Value, indices: Value, axis: int = 0) -> Value:
-    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    return emit("GatherV2", [x, indices, const(axis, "int32")], x.dtype, shape)
+    return apply("GatherV2", x, indices, scalar(axis))
 
 
 def reduce(op: str, x: Value, axes: Sequence[int], keep_dims: bool = False) -> Value:
-    """Sum, Mean, Prod, Max, Min, All or Any, over axes counted from the front."""
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keep_dims or axis not in axes)
-    return emit(op, [x, vector(axes)], x.dtype, shape, keep_dims=keep_dims)
+    """Sum, Mean, Prod, Max, Min, All or Any."""
+    return apply(op, x, vector(axes), keep_dims=keep_dims)
 
 
 def matmul(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = False) -> Value:
     """MatMul for two matrices, BatchMatMulV2 for stacks of them."""
-    product = (a.shape[-1 if transpose_a else -2], b.shape[-2 if transpose_b else -1])
     if a.rank == b.rank == 2:
-        return emit("MatMul", [a, b], a.dtype, product, transpose_a=transpose_a, transpose_b=transpose_b)
-    shape = (*broadcast_shape(a.shape[:-2], b.shape[:-2]), *product)
-    return emit("BatchMatMulV2", [a, b], a.dtype, shape, adj_x=transpose_a, adj_y=transpose_b)
+        return apply("MatMul", a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+    return apply("BatchMatMulV2", a, b, adj_x=transpose_a, adj_y=transpose_b)
 
 
 def _as_values(operands: Sequence[Operand]) -> list[Value]:

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
 
-from coldchain.graph import constants
+from coldchain.graph import constants, verifying
 from coldchain.graph.ir import Graph, Model, Node, UnknownRankError, Value
 
 Replacement = Value | Sequence[Value] | None
@@ -54,10 +54,17 @@ def unused(value: Value) -> bool:
 
 def apply(target: Model | Graph, rewrites: Sequence[Rewrite]) -> None:
     """Rewrite in place, functions included, until nothing applies. Earlier rewrites are tried first."""
+    applied: set[str] = set()
     for root in target.roots() if isinstance(target, Model) else [target]:
         for graph in root.graphs():
-            if all(sweep(graph, rewrites) for _ in range(MAX_SWEEPS)):
-                raise RuntimeError(f"these rewrites undo each other: {sweep(graph, rewrites)}")
+            for _ in range(MAX_SWEEPS):
+                if not (names := sweep(graph, rewrites)):
+                    break
+                applied |= names
+            else:
+                raise RuntimeError(f"these rewrites undo each other: {names}")
+    if applied:
+        verifying.after(",".join(sorted(applied)), target)
 
 
 def sweep(graph: Graph, rewrites: Sequence[Rewrite]) -> set[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from coldchain.graph import verifying
 from coldchain.graph.ir import Graph, Model, Node
 from coldchain.records import Blob
 from coldchain.results import StoredModel
@@ -15,6 +16,7 @@ from coldchain.store.arrays import dtype_named
 
 
 def save(model: Model) -> StoredModel:
+    verifying.after("the stage", model)
     nodes = model.all_nodes()
     document = {"entries": model.entries, "initializer": model.initializer}
     weights = {

@@ -6,6 +6,7 @@ from coldchain.graph import constants, ops
 from coldchain.graph.families import either_order, reapplied
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import Replacement, rewrite
+from coldchain.graph.table import EVALUATORS
 
 
 @rewrite("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot")
@@ -13,7 +14,7 @@ def drop_identity(node: Node) -> Replacement:
     return node.inputs
 
 
-@rewrite(*constants.EVALUATORS)
+@rewrite(*EVALUATORS)
 def fold_small_constants(node: Node) -> Value | None:
     if any(operand.op != "Const" for operand in node.inputs) or not constants.is_constant(node.output):
         return None

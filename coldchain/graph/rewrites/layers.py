@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import LINEAR_LAYERS, either_order, reapplied
+from coldchain.graph.families import either_order, reapplied
 from coldchain.graph.ir import Node, Value, in_order
 from coldchain.graph.rewriting import rewrite, shared, used_once
+from coldchain.graph.table import LINEAR_LAYERS
 from coldchain.store.arrays import Array
 
 LARGEST_FOLDED = 1e6  # anything larger is a sentinel, whose arithmetic must stay in the order it was written

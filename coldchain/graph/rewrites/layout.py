@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from coldchain.graph import constants, ops
-from coldchain.graph.families import BROADCASTING, ELEMENTWISE, REDUCTIONS, reapplied, with_rank
+from coldchain.graph import constants, ops, shapes
+from coldchain.graph.families import reapplied, with_rank
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import rewrite, used_once
+from coldchain.graph.table import BROADCASTING, ELEMENTWISE, REDUCTIONS
 
 
 @rewrite("Squeeze", "ExpandDims")
@@ -77,7 +78,7 @@ def drop_broadcast(node: Node) -> Value | None:
     for position, operand in enumerate(node.inputs):
         if (small := _before_broadcast(operand)) is not None:
             operands = [*node.inputs[:position], small, *node.inputs[position + 1 :]]
-            if ops.broadcast_shape(*(each.shape for each in operands)) == node.output.shape:
+            if shapes.broadcast(*operands) == node.output.shape:
                 return reapplied(node, operands)
     return None
 

@@ -3,9 +3,10 @@
 import math
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import REDUCTIONS, either_order
+from coldchain.graph.families import either_order
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import rewrite, used_once
+from coldchain.graph.table import REDUCTIONS
 
 
 @rewrite("Maximum")

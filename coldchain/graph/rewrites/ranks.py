@@ -6,10 +6,11 @@ from itertools import groupby
 import numpy as np
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import ELEMENTWISE, REDUCTIONS, reapplied, with_rank
+from coldchain.graph.families import reapplied, with_rank
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.ops import Size
 from coldchain.graph.rewriting import Replacement, Rewrite
+from coldchain.graph.table import ELEMENTWISE, REDUCTIONS
 
 Lowerer = Callable[[Node, int], Replacement]
 

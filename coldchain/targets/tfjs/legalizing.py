@@ -1,12 +1,12 @@
 """An optimized model, in the ops that TF.js has."""
 
 from coldchain.errors import UnsupportedError
-from coldchain.graph import constants, rewriting
-from coldchain.graph.families import ELEMENTWISE
+from coldchain.graph import constants, decompositions, rewriting
 from coldchain.graph.ir import Model
-from coldchain.graph.rewrites import cleanup, compounds, layout
+from coldchain.graph.rewrites import cleanup, layout
 from coldchain.graph.rewrites.ranks import LOWERERS, limit_ranks
 from coldchain.graph.rewriting import sparing_constants
+from coldchain.graph.table import ELEMENTWISE
 from coldchain.targets.tfjs import catalog
 from coldchain.targets.tfjs.rewrites import (
     broadcasting,
@@ -31,7 +31,7 @@ EXPANSIONS = [
     *integers.REWRITES,
     *floats.REWRITES,
     *broadcasting.REWRITES,
-    *compounds.REWRITES,
+    *decompositions.for_all_but(catalog.ATTRIBUTES.keys() - {"AvgPool3D"}),  # two pools in 2-D are faster
     *indexing.REWRITES,
     *products.REWRITES,
     *convolutions.REWRITES,

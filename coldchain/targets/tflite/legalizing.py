@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from coldchain.errors import UnsupportedError
-from coldchain.graph import constants, rewriting
+from coldchain.graph import constants, decompositions, rewriting
 from coldchain.graph.ir import Model, Node
 from coldchain.graph.rewrites import cleanup, ranks
 from coldchain.targets.tflite.builtins import BUILTINS, STORABLE
@@ -37,6 +37,7 @@ def legalize(model: Model) -> None:
     to_builtins = [
         *tidying,
         *arithmetic.REWRITES,
+        *decompositions.for_all_but(translating.OPS),
         *compounds.REWRITES,
         *windows.REWRITES,
         *indexing.REWRITES,

@@ -21,15 +21,6 @@ def select_booleans(node: Node) -> Value | None:
     return ops.elementwise("LogicalOr", ops.elementwise("LogicalAnd", condition, if_true), otherwise)
 
 
-@rewrite("Select")
-def select_rows(node: Node) -> Value:
-    """The first version's condition may be a vector, which picks whole rows."""
-    condition, if_true, if_false = node.inputs
-    if condition.rank == 1:
-        condition = ops.reshape(condition, [-1, *[1] * (if_true.rank - 1)])
-    return ops.select(condition, if_true, if_false)
-
-
 @rewrite("BroadcastTo")
 def broadcast_by_multiplying(node: Node) -> Value | None:
     x, shape = node.inputs
@@ -67,5 +58,5 @@ def _spread(x: Value, sizes: Value, shape: Shape) -> Value | None:
     return product if x.dtype == "float32" else raw(ops.cast(product, "bool"))
 
 
-REWRITES = [select_booleans, select_rows]
+REWRITES = [select_booleans]
 FOR_SPEED = [broadcast_by_multiplying, spread_operands]

@@ -1,12 +1,9 @@
-"""Elementwise functions that TF.js lacks, or that a backend gets wrong or runs slowly."""
-
-import math
-from collections.abc import Callable
-from functools import partial
+"""Elementwise functions that a backend gets wrong or runs slowly."""
 
 import numpy as np
 
 from coldchain.graph import constants, ops
+from coldchain.graph.decompositions.elementwise import ELEMENTWISE
 from coldchain.graph.families import either_order
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewriting import rewrite, used_once
@@ -14,71 +11,11 @@ from coldchain.targets.tfjs.rewrites.guards import guard, raw
 
 op = ops.elementwise
 
-# erfc(z) = t exp(-z^2 + P(t)) with t = 1 / (1 + z / 2), within 1.2e-7 of its value for all z >= 0 (Numerical Recipes).
-ERFC = (
-    *(0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807),
-    *(-0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223),
-)
 
-
-def _erfc(x: Value) -> Value:
-    t = ops.div(1.0, ops.add(ops.mul(op("Abs", x), 0.5), 1.0))
-    polynomial = ops.const(ERFC[0], "float32")
-    for coefficient in ERFC[1:]:
-        polynomial = ops.add(ops.mul(polynomial, t), coefficient)
-    tail = ops.mul(t, op("Exp", ops.sub(polynomial, op("Square", x))))
-    return ops.select(op("Less", x, 0.0), ops.sub(2.0, tail), tail)
-
-
-def _log1p(x: Value) -> Value:
-    """With u = 1 + x as rounded, log1p(x) = log(u) x / (u - 1). TF.js takes log(u), which loses a small x."""
-    u = ops.add(x, 1.0)
-    is_its_own = op("LogicalOr", op("Equal", u, 1.0), op("Equal", u, math.inf))
-    return ops.select(is_its_own, x, ops.mul(op("Log", u), ops.div(x, ops.sub(u, 1.0))))
-
-
-def _zero_where_zero(x: Value, otherwise: Value) -> Value:
-    return ops.select(op("Equal", x, 0.0), 0.0, otherwise)
-
-
-def _truncated_remainder(a: Value, b: Value) -> Value:
-    return ops.mul(op("FloorMod", op("Abs", a), op("Abs", b)), op("Sign", a))
-
-
-EXPANSIONS: dict[str, Callable[..., Value]] = {
-    "Erfc": _erfc,
-    "Log1p": _log1p,
-    "Div": ops.div,
-    "Rint": partial(op, "Round"),
-    "FloorDiv": lambda a, b: op("Floor", ops.div(a, b)),
-    "Mod": _truncated_remainder,
-    "TruncateMod": _truncated_remainder,
-    "Softsign": lambda x: ops.div(x, ops.add(op("Abs", x), 1.0)),
-    "DivNoNan": lambda a, b: _zero_where_zero(b, ops.div(a, b)),
-    "MulNoNan": lambda a, b: _zero_where_zero(b, ops.mul(a, b)),
-    "Xdivy": lambda a, b: _zero_where_zero(a, ops.div(a, b)),
-    "Xlogy": lambda a, b: _zero_where_zero(a, ops.mul(a, op("Log", b))),
-    "Xlog1py": lambda a, b: _zero_where_zero(a, ops.mul(a, _log1p(b))),
-}
-
-
-@guard(*EXPANSIONS, dtype="float32")
-def expand(node: Node) -> Value:
-    return EXPANSIONS[node.op](*node.inputs)
-
-
-@rewrite("ClipByValue")
-def clip(node: Node) -> Value:
-    x, low, high = node.inputs
-    return op("Maximum", op("Minimum", x, high), low)
-
-
-@rewrite("Bucketize")
-def bucketize(node: Node) -> Value:
-    """The number of boundaries at or below x."""
-    x = ops.cast(node.inputs[0], "float32")
-    passed = op("GreaterEqual", ops.reshape(x, [*ops.sizes(x), 1]), np.array(node.attrs["boundaries"]))
-    return ops.reduce("Sum", ops.cast(passed, "int32"), [x.rank])
+@guard("FloorDiv", dtype="float32")
+def floor_divide(node: Node) -> Value:
+    """TF.js's own is for integers."""
+    return ELEMENTWISE["FloorDiv"](*node.inputs)
 
 
 @guard("Cast")
@@ -96,9 +33,9 @@ def cast(node: Node) -> Value | None:
 def keep_nan_of_either_operand(node: Node) -> Value | None:
     """wasm drops a NaN in the second operand."""
     a, b = node.inputs
-    if _has_no_nan(b):
+    if constants.has_no_nan(b):
         return None
-    return op(node.op, b, a) if _has_no_nan(a) else ops.select(op("IsNan", b), b, raw(op(node.op, a, b)))
+    return op(node.op, b, a) if constants.has_no_nan(a) else ops.select(op("IsNan", b), b, raw(op(node.op, a, b)))
 
 
 @guard("Sign", dtype="float32")
@@ -152,11 +89,6 @@ def tanh_gate_as_sigmoid(node: Node) -> Value | None:
     return None
 
 
-def _has_no_nan(value: Value) -> bool:
-    array = constants.literal(value)
-    return array is not None and not np.isnan(array).any()
-
-
 def _unscaled(value: Value) -> Value:
     """Without its constant factors."""
     while value.op in ("Neg", "Mul", "RealDiv"):
@@ -168,4 +100,4 @@ def _unscaled(value: Value) -> Value:
 
 
 ACTIVATIONS = [gelu_with_erf, tanh_gate_as_sigmoid]
-REWRITES = [expand, clip, bucketize, cast, keep_nan_of_either_operand, keep_nan_in_sign, power]
+REWRITES = [floor_divide, cast, keep_nan_of_either_operand, keep_nan_in_sign, power]

@@ -32,7 +32,7 @@ def gather_rows(node: Node) -> Value | None:
     axis, batch_dims = axes[0] % x.rank, node.attrs.get("batch_dims", 0)
     if not _is_clamped(indices):
         # GatherV2 rejects a bad index, where wasm's GatherNd would read other memory.
-        bounds = [ops.const(0, "int32"), _scalar(ops.sizes(x)[axis]), ops.const(1, "int32")]
+        bounds = [ops.const(0, "int32"), ops.scalar(ops.sizes(x)[axis]), ops.const(1, "int32")]
         indices = raw(ops.gather(ops.emit("Range", bounds, "int32", (x.shape[axis],)), indices))
     return _take_by_batch(x, indices, axis, batch_dims % indices.rank if batch_dims < 0 else batch_dims)
 
@@ -107,16 +107,6 @@ def pad_with_large_integer(node: Node) -> Value | None:
     return ops.add(like(node, ops.sub(x, fill), paddings, op="Pad").output, fill)
 
 
-@rewrite("OneHot")
-def one_hot(node: Node) -> Value:
-    """wasm's is for int32 only."""
-    indices, depth, on, off = node.inputs
-    axis = node.attrs.get("axis", -1) % (indices.rank + 1)
-    spaced = ops.reshape(indices, [*ops.sizes(indices)[:axis], 1, *ops.sizes(indices)[axis:]])
-    classes = ops.reshape(ops.count(0, node.output.shape[axis] or depth), [-1, *[1] * (indices.rank - axis)])
-    return ops.select(ops.elementwise("Equal", spaced, classes), on, off)
-
-
 @rewrite("ScatterNd", "TensorScatterUpdate", "MirrorPad")
 def booleans_as_integers(node: Node) -> Value | None:
     if node.output.dtype != "bool":
@@ -130,13 +120,6 @@ def update_a_copy(node: Node) -> Value:
     """The cpu backend writes into its operand."""
     x, indices, updates = node.inputs
     return raw(like(node, ops.mul(x, ops.elementwise("OnesLike", x)), indices, updates).output)
-
-
-@rewrite("TensorScatterAdd", "TensorScatterSub")
-def scatter_add(node: Node) -> Value:
-    x, indices, updates = node.inputs
-    change = ops.emit("ScatterNd", [indices, updates, ops.vector(ops.sizes(x))], x.dtype, x.shape)
-    return ops.add(x, change) if node.op == "TensorScatterAdd" else ops.sub(x, change)
 
 
 @rewrite("UnsortedSegmentSum")
@@ -157,20 +140,9 @@ def count_axis_from_the_front(node: Node) -> Value | None:
     return like(node, x, ops.const(axis % x.rank, "int32")).output if axis is not None and axis < 0 else None
 
 
-@rewrite("ShapeN")
-def shapes_one_by_one(node: Node) -> Replacement:
-    return [
-        ops.emit("Shape", [x], "int32", out.inferred_shape) for x, out in zip(node.inputs, node.outputs, strict=True)
-    ]
-
-
 @rewrite("Slice", "Pad", "PadV2", "Tile", "Transpose")
 def leave_scalars(node: Node) -> Value | None:
     return None if node.output.rank else node.inputs[0]
-
-
-def _scalar(size: ops.Size) -> Value:
-    return size if isinstance(size, Value) else ops.const(size, "int32")
 
 
 def _is_clamped(indices: Value) -> bool:
@@ -199,9 +171,8 @@ REWRITES = [
         strided_slice,
         top_k_of_finite_keys,
         pad_with_large_integer,
-        one_hot,
         booleans_as_integers,
         update_a_copy,
     ),
-    *(scatter_add, segment_sum, count_axis_from_the_front, shapes_one_by_one, leave_scalars),
+    *(segment_sum, count_axis_from_the_front, leave_scalars),
 ]

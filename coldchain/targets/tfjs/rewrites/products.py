@@ -3,6 +3,7 @@
 import math
 
 from coldchain.graph import constants, ops
+from coldchain.graph.decompositions.compounds import untransposed
 from coldchain.graph.families import like
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewriting import Rewrite, rewrite
@@ -19,37 +20,29 @@ def share_tied_tables(model: Model) -> Rewrite:
     @rewrite("MatMul")
     def tied_table_on_the_left(node: Node) -> Value | None:
         """x E' = (E x')', so that an embedding table that also gives the logits is stored once."""
-        x, right = _untransposed(node)
+        x, right = untransposed(node)
         if right.op != "Transpose" or not constants.is_constant(right):
             return None
         table = right.node.inputs[0]
-        return _flipped(ops.matmul(table, _flipped(x))) if rounding.identity(table) in tables else None
+        return ops.flipped(ops.matmul(table, ops.flipped(x))) if rounding.identity(table) in tables else None
 
     return tied_table_on_the_left
 
 
 @rewrite("MatMul")
 def transpose_beforehand(node: Node) -> Value | None:
-    a, b = _untransposed(node)
+    a, b = untransposed(node)
     return None if [a, b] == node.inputs else ops.matmul(a, b)
-
-
-@guard("MatMul", "BatchMatMulV2", dtype="int32")
-def integer_product(node: Node) -> Value:
-    a, b = _untransposed(node)
-    left, right = ops.sizes(a), ops.sizes(b)
-    products = ops.mul(ops.reshape(a, [*left, 1]), ops.reshape(b, [*right[:-2], 1, *right[-2:]]))
-    return ops.reduce("Sum", products, [products.rank - 2])
 
 
 @guard("BatchMatMulV2", dtype="float32")
 def batched_product(node: Node) -> Value:
-    a, b = _untransposed(node)
+    a, b = untransposed(node)
     if set(b.shape[:-2]) <= {1}:
         return _by_one_matrix(a, b, node.output.rank)
     a, b = _with_whole_batch(a, b), _with_whole_batch(b, a)
     if b.shape[-1] == 1:
-        return ops.reduce("Sum", ops.mul(a, _flipped(b)), [a.rank - 1], keep_dims=True)
+        return ops.reduce("Sum", ops.mul(a, ops.flipped(b)), [a.rank - 1], keep_dims=True)
     if a.shape[-2] == 1 or (a.size or math.inf) * (b.shape[-1] or math.inf) < FEW_PRODUCTS:
         return raw(ops.matmul(a, b))
     return _as_depthwise_convolution(a, b)
@@ -62,16 +55,6 @@ def copy_reshaped_right_side(node: Node) -> Value | None:
     if b.op not in ("Reshape", "Squeeze", "ExpandDims") or constants.is_constant(b):
         return None
     return like(node, a, ops.emit("Identity", [b], b.dtype, b.inferred_shape), *bias).output
-
-
-def _flipped(x: Value) -> Value:
-    return ops.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
-
-
-def _untransposed(node: Node) -> tuple[Value, Value]:
-    a, b = node.inputs
-    left, right = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
-    return _flipped(a) if node.attrs.get(left) else a, _flipped(b) if node.attrs.get(right) else b
 
 
 def _by_one_matrix(a: Value, b: Value, rank: int) -> Value:
@@ -102,4 +85,4 @@ def _as_depthwise_convolution(a: Value, b: Value) -> Value:
     return ops.transpose(ops.reshape(result, [rows, *batch, columns]), [*range(1, rank - 1), 0, rank - 1])
 
 
-REWRITES = [integer_product, transpose_beforehand, batched_product]
+REWRITES = [transpose_beforehand, batched_product]

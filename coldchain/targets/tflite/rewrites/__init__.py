@@ -23,11 +23,4 @@ def builtin(op: str, *operands: ops.Operand, **options: Any) -> Value:
     return ops.elementwise(op, *operands, **options)
 
 
-def shape_of(x: Value) -> Value:
-    if x.fixed_shape is not None:
-        return ops.vector(x.fixed_shape)
-    return ops.emit("Shape", [x], "int32", (None if x.inferred_shape is None else x.rank,))
-
-
-def as_value(size: ops.Size) -> Value:
-    return size if isinstance(size, Value) else ops.const(size, "int32")
+shape_of = ops.shape_of

@@ -1,9 +1,8 @@
-"""Ops that only TensorFlow sources bring, in terms of others."""
+"""Ops of TensorFlow sources whose kernel in LiteRT has another form."""
 
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Value
-from coldchain.graph.rewrites import compounds
-from coldchain.graph.rewriting import Replacement, sparing_constants
+from coldchain.graph.rewriting import Replacement
 from coldchain.targets.tflite.rewrites import at_run_time
 
 
@@ -27,4 +26,4 @@ def fft_of_one_row(node: Node) -> Replacement:
     return ops.reshape(spectrum, [*outer, length // 2 + 1])
 
 
-REWRITES = [*sparing_constants(compounds.REWRITES), suppress_and_trim, fft_of_one_row]
+REWRITES = [suppress_and_trim, fft_of_one_row]

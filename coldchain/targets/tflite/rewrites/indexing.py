@@ -7,7 +7,7 @@ import numpy as np
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import Replacement
-from coldchain.targets.tflite.rewrites import as_value, at_run_time, instead, shape_of
+from coldchain.targets.tflite.rewrites import at_run_time, instead
 
 
 def update_row(x: Value, index: Value, row: Value) -> Value:
@@ -16,14 +16,6 @@ def update_row(x: Value, index: Value, row: Value) -> Value:
     start = ops.concat([ops.cast(index, "int32"), *([ops.vector([0] * row.rank)] if row.rank else [])], 0)
     block = ops.reshape(row, [*[1] * depth, *ops.sizes(row)])
     return ops.emit("DYNAMIC_UPDATE_SLICE", [x, block, start], x.dtype, x.shape)
-
-
-@at_run_time("TensorScatterAdd", "TensorScatterSub")
-def scatter_sum(node: Node) -> Value:
-    """x ± the updates scattered into zeros."""
-    x, indices, updates = node.inputs
-    (sums,) = instead(node, "ScatterNd", [ops.cast(indices, "int32"), updates, shape_of(x)])
-    return ops.add(x, sums) if node.op == "TensorScatterAdd" else ops.sub(x, sums)
 
 
 @at_run_time("TensorScatterUpdate", "TensorScatterMax", "TensorScatterMin")
@@ -42,7 +34,7 @@ def scatter_by_segments(node: Node) -> Value | None:
     old, new = ops.reshape(x, [count, width]), ops.reshape(updates, [*ops.sizes(ids), width])
 
     def by_segment(op: str, data: Value) -> Value:
-        return ops.emit(op, [data, ids, as_value(count)], data.dtype, (old.shape[0], *data.shape[1:]))
+        return ops.emit(op, [data, ids, ops.scalar(count)], data.dtype, (old.shape[0], *data.shape[1:]))
 
     if node.op == "TensorScatterUpdate":
         # The rows to choose from are the old ones, then the updates: the highest number wins.
@@ -72,27 +64,10 @@ def split_any_type(node: Node) -> Replacement:
     if x.dtype in ("float32", "int32"):
         return None
     if node.op == "Unpack":
-        return [ops.gather(x, as_value(index), node.attrs.get("axis", 0) % x.rank) for index in range(count)]
+        return [ops.gather(x, ops.scalar(index), node.attrs.get("axis", 0) % x.rank) for index in range(count)]
     axes = constants.integers(node.inputs[0])
     length = node.output.shape[axes[0]] if axes else None
     return None if length is None else instead(node, "SplitV", [x, ops.vector([length] * count), node.inputs[0]])
-
-
-@at_run_time("Select")
-def select_rows(node: Node) -> Value:
-    """The old Select lines a vector of conditions up with the first axis."""
-    condition, a, b = node.inputs
-    if condition.rank == 1 < a.rank:
-        condition = ops.reshape(condition, [-1, *[1] * (a.rank - 1)])
-    return ops.select(condition, a, b)
-
-
-@at_run_time("Size", "Rank", "ShapeN")
-def from_shape(node: Node) -> Replacement:
-    shapes = [ops.cast(shape_of(x), node.output.dtype) for x in node.inputs]
-    if node.op == "ShapeN":
-        return shapes
-    return ops.reduce("Prod", shapes[0], [0]) if node.op == "Size" else ops.const(node.inputs[0].rank, "int32")
 
 
 @at_run_time("Slice", "BroadcastTo", "Fill", "Reshape")
@@ -125,12 +100,9 @@ def narrow_indices(node: Node) -> Replacement:
 
 
 REWRITES = [
-    scatter_sum,
     scatter_by_segments,
     reverse_one_axis_at_a_time,
     split_any_type,
-    select_rows,
-    from_shape,
     known_sizes,
     narrow_indices,
 ]

@@ -5,7 +5,7 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
-from coldchain.graph import constants, ops
+from coldchain.graph import constants, ops, shapes
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import Replacement
 from coldchain.targets.tflite.builtins import type_code
@@ -134,15 +134,9 @@ def axis_as_option(node: Node) -> Replacement:
 
 @at_run_time("MatMul", "BatchMatMulV2")
 def matrix_product(node: Node) -> Replacement:
-    """A dense layer is FULLY_CONNECTED, whose weights are [outputs, inputs]. Integers have no kernel."""
+    """A dense layer is FULLY_CONNECTED, whose weights are [outputs, inputs]."""
     a, b = node.inputs
-    flip_a, flip_b = (
-        bool(node.attrs.get(f"transpose_{mat}") or node.attrs.get(f"adj_{batch}")) for mat, batch in ("ax", "by")
-    )
-    if "int" in a.dtype:
-        rows, columns = _flipped(a) if flip_a else a, b if flip_b else _flipped(b)
-        terms = ops.mul(_widened(rows, -2), _widened(columns, -3))
-        return ops.cast(ops.reduce("Sum", terms, [terms.rank - 1]), node.output.dtype)
+    flip_a, flip_b = shapes.flips(node.attrs)
     if constants.is_constant(b) and b.rank == 2 and b.size:
         operands = [_flipped(a) if flip_a else a, b if flip_b else _flipped(b)]
         return instead(node, "FULLY_CONNECTED", operands, keepNumDims=node.op != "MatMul")
@@ -157,9 +151,6 @@ def _flipped(x: Value) -> Value:
     return ops.transpose(x, permutation)
 
 
-def _widened(x: Value, axis: int) -> Value:
-    sizes = ops.sizes(x)
-    return ops.reshape(x, [*sizes[: axis + 1], 1, *sizes[axis + 1 :]])
-
-
+OPS = {*RENAMED, *WITH_OPTIONS, "Rsqrt"}
+"""What LiteRT has a kernel for, or `arithmetic` a way to."""
 REWRITES = [translate, axis_as_option, matrix_product]
