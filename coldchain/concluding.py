@@ -71,6 +71,8 @@ def _summaries(candidate: Candidate, url: str | None) -> list[TargetSummary]:
             error=target.error,
             passed=target.passed,
             url=url and f"{url}/{name}",
+            outputs=target.measurements[0].outputs if target.measurements else [],
+            accuracy=min((each.correct / each.labelled for each in target.measurements if each.labelled), default=None),
         )
         for name, target in candidate.targets.items()
     ]

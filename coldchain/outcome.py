@@ -7,6 +7,7 @@ from pydantic import Field
 from coldchain.config.schema import Stage
 from coldchain.errors import ColdchainError
 from coldchain.records import Record
+from coldchain.results import OutputError
 
 Status = Literal["released", "unchanged", "held", "validated", "failed"]
 
@@ -29,6 +30,8 @@ class TargetSummary(Record):
     error: float | None
     passed: bool
     url: str | None = None
+    outputs: list[OutputError] = Field(default=[], repr=False)  # in its first runtime
+    accuracy: float | None = None
 
     @property
     def description(self) -> str:

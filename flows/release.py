@@ -16,7 +16,7 @@ from coldchain.faults import explain
 from coldchain.flows import ui
 from coldchain.model_run import RerunFrom, Run, graph_worker
 from coldchain.outcome import Outcome
-from coldchain.results import Candidate, Published, Validated
+from coldchain.results import Candidate, Example, Published, Reference, Validated
 from coldchain.targets.registry import FORMATS
 from coldchain.tasks.convert import convert
 from coldchain.tasks.fetch import fetch
@@ -46,9 +46,14 @@ def build(run: Run) -> Candidate:
         run.crew.rest(graph_worker(run.config))
     reference = answers.result()
 
+    def ask_source(examples: list[Example]) -> Reference:
+        return run_source(run, snapshot, traced.model_copy(update={"examples": examples}))
+
     def finish(name: str) -> Validated:
         model = optimized[targets[name].format]
-        proving = Proving(run.crew, targets[name], traced, reference, graph_worker(run.config))
+        proving = Proving(
+            run.crew, targets[name], traced, reference, graph_worker(run.config), run.config.meanings, ask_source
+        )
         artifact = quantize.of(name)(run, model, proving)
         return validate.of(name)(run, name, model, artifact, proving)
 

@@ -4,7 +4,7 @@ from coldchain.tasks.stage import Step, stage
 from coldchain.validation.trials import Proving
 
 ONLY_FOR_GATES = {"max_memory", "max_size", "max_latency", "min_agreement", "min_accuracy", "bigquery"}
-ONLY_FOR_SEARCH = {"max_error", "mixed_precision"}
+ONLY_FOR_SEARCH = {"max_error", "max_kl", "mixed_precision"}
 
 
 @stage("quantize", retries=2, retry_delay=1, timeout=7200)
@@ -14,7 +14,7 @@ def quantize(step: Step, optimized: Optimized, proving: Proving) -> Artifact:
     if target.quantize == "none":
         key: object = (optimized, target.model_dump(exclude=ONLY_FOR_GATES | ONLY_FOR_SEARCH))
     else:
-        key = (optimized, target.model_dump(exclude=ONLY_FOR_GATES), proving.cases, proving.budget)
+        key = (optimized, target.model_dump(exclude=ONLY_FOR_GATES), proving.identity)
     return step.cached(
         key, Artifact, lambda: quantizing.quantize(proving, optimized), keep_if=lambda _: proving.all_ran
     )

@@ -11,7 +11,7 @@ def run_source(step: Step, snapshot: Snapshot, traced: Traced) -> Reference:
     """Get the source model's own answers, once for all targets."""
     frontend = step.run.frontend
     reference = step.cached(
-        (frontend.identity(snapshot, traced), [(example.entry, example.inputs) for example in traced.examples]),
+        (frontend.identity(snapshot, traced), [(each.entry, each.inputs, each.nudge) for each in traced.examples]),
         Reference,
         lambda: step.crew.call(frontend.worker, frontend.reference, step.config, snapshot, traced),
     )
@@ -25,7 +25,7 @@ def validate(step: Step, name: str, optimized: Optimized, artifact: Artifact, pr
     """Run the very bytes that will be published in their real runtime. A stopped target is judged afresh next time."""
     target = proving.target
     judged = (name, artifact, optimized.nodes_before, optimized.nodes_after)
-    standard = (target.model_dump(), proving.traced, proving.cases, proving.budget)
+    standard = (target.model_dump(), proving.traced, proving.identity)
     where = machine.identity() if target.max_latency else machine.kind()
     return step.cached(
         (judged, standard, where),

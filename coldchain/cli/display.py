@@ -1,6 +1,7 @@
 """Progress and results, for people. On a terminal progress is live; in a pipe it is a plain line per stage."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 from rich.console import Console
@@ -8,6 +9,7 @@ from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElaps
 from rich.table import Table
 from rich.text import Text
 
+from coldchain.graph.ir import DEFAULT_ENTRY
 from coldchain.outcome import Outcome, StageRun
 from coldchain.units import size_text
 
@@ -54,6 +56,8 @@ def show_results(outcomes: Sequence[Outcome]) -> None:
         console.print(Text.assemble("\n", (outcome.name, "bold"), " ", status, f" {outcome.release or ''}".rstrip()))
         if outcome.targets:
             console.print(_table(outcome))
+            for line in _outputs(outcome):
+                console.print(line, style="dim")
         if outcome.reason:
             console.print(outcome.reason)
         if outcome.report:
@@ -77,3 +81,19 @@ def _table(outcome: Outcome) -> Table:
         where = target.url or ("not published" if target.passed else "stopped")
         table.add_row(target.name, target.description, size_text(target.size), error, where)
     return table
+
+
+def _outputs(outcome: Outcome) -> Iterator[str]:
+    """What each output was taken for, with the figures that go with that, and the accuracy."""
+    lines: dict[str, list[str]] = defaultdict(list)
+    for target in outcome.targets:
+        for each in target.outputs:
+            name = each.output if each.entry == DEFAULT_ENTRY else f"{each.entry}.{each.output}"
+            forms = (("KL {:.2g}", each.kl), ("{:.1%} agree", each.agreement), ("cosine {:.4f}", each.cosine))
+            figures = ", ".join(form.format(figure) for form, figure in forms if figure is not None)
+            lines[f"`{name}` is judged as {each.meaning}"] += [f"{target.name} {figures}"] if figures else []
+    for target in outcome.targets:
+        if target.accuracy is not None:
+            lines["accuracy"].append(f"{target.name} {target.accuracy:.1%}")
+    for subject, parts in lines.items():
+        yield f" {subject}: {'; '.join(parts)}" if parts else f" {subject}"

@@ -9,10 +9,13 @@ from coldchain.results import Artifact, Layer, Optimized, Trial
 from coldchain.store import blobs
 from coldchain.store.home import scratch
 from coldchain.targets.base import Plan
-from coldchain.validation.observing import Case, Observation
+from coldchain.validation.budget import Budget
+from coldchain.validation.observing import Observation
+from coldchain.validation.standard import Case
 from coldchain.validation.trials import Proving
 
 HEADROOM = 0.85  # of the budget, left for inputs that the search has not seen
+UNIT = 0.05  # the search steers by the share of the budget that is used, on the scale of an error
 BLAME_EXAMPLES = 3
 CHOICE_EXAMPLES = 16
 
@@ -53,15 +56,16 @@ class Quantizer:
         plain = self.written(mode)
         seen = self._observe(plain)
         self.trials.append(Trial(mode=mode, kept=0, size=plain.size, error=seen.error()))
-        if self._acceptable(seen) or not seen.ran or not self.proving.target.mixed_precision:
+        if self._acceptable(seen) or not seen.ran or seen.source_fault or not self.proving.target.mixed_precision:
             return plain
         if mode in self.proving.format.improvable_modes and mode not in self.calibrated and self.calibration:
             self.calibrated.add(mode)
             return self.fitted(mode)
         if len(plain.layers) < 2:
             return plain
+        budget = self.proving.budget
         # Held-out examples say how much headroom is needed, but have no say in which layers are kept.
-        goal = min(self.proving.budget, seen.error()) * HEADROOM * min(1, _tuned_share(seen))
+        goal = UNIT * min(1, seen.uses(budget)) * HEADROOM * min(1, _tuned_share(seen, budget))
         cases = self._hardest(seen)
 
         @cache
@@ -88,23 +92,22 @@ class Quantizer:
         with scratch() as folder:
             self._write(mode, keep, folder)
             size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-            error = self.proving.try_out(folder, cases)
-        self.trials.append(Trial(mode=mode, kept=len(keep), size=size, error=error))
-        return error
+            seen = self.proving.try_out(folder, cases)
+        self.trials.append(Trial(mode=mode, kept=len(keep), size=size, error=seen.error()))
+        return UNIT * seen.uses(self.proving.budget)
 
     def _observe(self, artifact: Artifact) -> Observation:
-        return self.proving.observe(artifact.files, self.proving.runtimes[0])
+        return self.proving.judge(artifact.files, self.proving.runtimes[0])
 
     def _acceptable(self, seen: Observation) -> bool:
-        return seen.error() <= self.proving.budget and not seen.dead_outputs
+        return seen.uses(self.proving.budget) <= 1 and not seen.dead_outputs
 
     def _hardest(self, seen: Observation) -> list[Case]:
         cases = self.proving.cases
-        scores = sorted((score for score in seen.scores if not score.held_out), key=lambda score: -score.error)
-        return [cases[score.example - 1] for score in scores]
+        return [cases[score.example - 1] for score in seen.hardest(self.proving.budget) if not score.held_out]
 
 
-def _tuned_share(seen: Observation) -> float:
+def _tuned_share(seen: Observation, budget: Budget) -> float:
     """How the error on the search's examples compares with the error on the held-out ones."""
-    tuned, held_out = seen.error(held_out=False), seen.error(held_out=True)
+    tuned, held_out = seen.uses(budget, held_out=False), seen.uses(budget, held_out=True)
     return tuned / held_out if 0 < held_out < float("inf") else 1

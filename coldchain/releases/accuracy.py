@@ -47,8 +47,8 @@ def compared_with_live(crew: Crew, config: Config, candidate: Candidate) -> Cand
     targets, failures = dict(candidate.targets), []
     for name, old_name, entry in _comparisons(live, candidate):
         assert live.manifest and config.publish
-        now = _tally(crew, candidate, entry, targets[name].format, targets[name].artifact.files)
-        was = _tally(crew, candidate, entry, live.manifest.targets[old_name].format, live.files[old_name])
+        now = _tally(crew, config, candidate, entry, targets[name].format, targets[name].artifact.files)
+        was = _tally(crew, config, candidate, entry, live.manifest.targets[old_name].format, live.files[old_name])
         if failure := now.failure or was.failure or (was.rows != now.rows and "Its answers do not fit the labels."):
             failures.append(f"The accuracy of `{name}` could not be compared with the live release's. {failure}")
         elif now.rows:
@@ -106,10 +106,11 @@ def _comparisons(live: Live, candidate: Candidate) -> Iterator[tuple[str, str, s
                 yield name, old_name, entry
 
 
-def _tally(crew: Crew, candidate: Candidate, entry: str, format: str, files: Files) -> Tally:
-    proving = Proving(crew, FORMATS[format].options(format=format), candidate.traced, candidate.reference, "plain")
+def _tally(crew: Crew, config: Config, candidate: Candidate, entry: str, format: str, files: Files) -> Tally:
+    target = FORMATS[format].options(format=format)
+    proving = Proving(crew, target, candidate.traced, candidate.reference, "plain", config.meanings)
     proving.cases = [case for case in proving.cases if case.example.entry == entry and case.example.labels]
-    key = (versions.fingerprint(), format, files, proving.cases)
+    key = (versions.fingerprint(), format, files, proving.standard)
     if tally := cache.lookup(key, Tally):
         return tally
     seen = proving.observe(files, proving.runtimes[0])

@@ -48,7 +48,7 @@ def size_against_error(manifest: Manifest, previous: Manifest | None) -> Plot | 
     if not targets:
         return None
     earlier = {name: target for name, target in (previous.targets if previous else {}).items() if name in targets}
-    pairs = [(target.size, target.max_error) for target in targets.values()]
+    pairs = [(target.size, target.max_error) for target in targets.values() if math.isfinite(target.max_error)]
     pairs += [(each.size, each.error) for each in (*targets.values(), *earlier.values()) if each.error is not None]
     pairs += [(trial.size, trial.error) for target in targets.values() for trial in target.trials]
 
@@ -72,7 +72,7 @@ def size_against_error(manifest: Manifest, previous: Manifest | None) -> Plot | 
                 name=name,
                 color=list(manifest.targets).index(name),
                 point=now,
-                budget_y=y_of(_exponent(target.max_error)),
+                budget_y=y_of(_exponent(target.max_error)) if math.isfinite(target.max_error) else now.y,
                 trials=[
                     point(trial.size, trial.error, f"{name}, {trial.mode} with {trial.kept} layers kept")
                     for trial in target.trials

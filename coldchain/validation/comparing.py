@@ -2,36 +2,48 @@
 
 import hashlib
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from coldchain.records import Record
-from coldchain.results import Example
+from coldchain.results import Meaning, OutputError
 from coldchain.store.arrays import Array, Arrays, pack, read_arrays
-from coldchain.validation.error import mismatch, relative_error
+from coldchain.validation.error import relative_error
+from coldchain.validation.meanings import top_classes
+from coldchain.validation.measure import Reading, summary
+from coldchain.validation.standard import Case, Standard, classes_of, surveys
 
 ROUNDING = 1e-4
 """Source outputs that differ by no more than this do not show that the input matters."""
 
 
 class Score(Record):
-    """One example, by its worst output. The class counts are of its first output that has classes."""
+    """One example. The class counts are of its entry point's classifying output."""
 
     example: int
     entry: str
     held_out: bool
-    output: str
-    error: float
-    problem: str | None = None
+    readings: dict[str, Reading]
+    meanings: dict[str, Meaning]
     rows: int = 0
     agreeing: int = 0
     labelled: int = 0
     correct: int = 0
 
 
+def summaries(scores: Iterable[Score]) -> list[OutputError]:
+    readings: dict[tuple[str, str, Meaning], list[Reading]] = defaultdict(list)
+    for score in scores:
+        for name, reading in score.readings.items():
+            readings[score.entry, name, score.meanings[name]].append(reading)
+    return [summary(*output, each) for output, each in readings.items()]
+
+
 @dataclass
-class _Variation:
+class _Response:
     """Whether one output changes from example to example, in the source model and in the converted one."""
 
     first: dict[tuple[int, ...], tuple[bytes, Array]] = field(default_factory=dict)  # by shape
@@ -54,40 +66,54 @@ class _Variation:
 
 
 class Comparison:
-    def __init__(self) -> None:
+    def __init__(self, standard: Standard) -> None:
         self.scores: list[Score] = []
-        self._variations: dict[tuple[str, str], _Variation] = {}
+        self.surveys = surveys(standard)
+        self._responses: dict[tuple[str, str], _Response] = defaultdict(_Response)
 
-    def add(self, number: int, example: Example, got: Arrays, want: Arrays) -> None:
+    def add(self, case: Case, got: Arrays) -> None:
+        example, want = case.example, read_arrays(case.want)
         for name in want.keys() & got.keys():
-            self._variations.setdefault((example.entry, name), _Variation()).add(got[name], want[name])
+            self._responses[example.entry, name].add(got[name], want[name])
         if example.origin == "probe":
             return
-        errors = {name: relative_error(got[name], want[name]) if name in got else math.inf for name in want}
-        worst = max(errors, key=errors.__getitem__)
+        survey = self.surveys[example.entry]
+        widened = [read_arrays(case.widened)] if case.widened else []
+        nudged = [read_arrays(blob) for blob in case.nudged]
+
+        def read(name: str) -> Reading:
+            if name not in got:
+                return Reading(error=math.inf, problem="is missing")
+            yardstick = survey.yardsticks[name]
+            others = widened + nudged if yardstick.meaning == "ids" else widened
+            return yardstick.read(got[name], want[name], [answers[name] for answers in others if name in answers])
+
+        name = survey.classifier
         self.scores.append(
             Score(
-                example=number,
+                example=case.number,
                 entry=example.entry,
                 held_out=example.held_out,
-                output=worst,
-                error=errors[worst],
-                problem=mismatch(got[worst], want[worst]) if worst in got else "is missing",
-                **(_class_counts(example, got, want) if math.isfinite(errors[worst]) else {}),
+                readings={name: read(name) for name in want},
+                meanings=survey.meanings,
+                **(_class_counts(case, got.get(name), want[name], survey.meanings[name]) if name else {}),
             )
         )
 
     def dead_outputs(self) -> list[str]:
-        return sorted({output for (_, output), variation in self._variations.items() if variation.dead})
+        return sorted({output for (_, output), response in self._responses.items() if response.dead})
 
 
-def _class_counts(example: Example, got: Arrays, want: Arrays) -> dict[str, int]:
-    scored = [name for name, array in want.items() if array.dtype.kind == "f" and array.shape[-1:] > (1,)]
-    if not scored or not want[scored[0]].size:
+def _class_counts(case: Case, got: Array | None, want: Array, meaning: Meaning) -> dict[str, int]:
+    """A missing or misshapen answer gets every row wrong. A negative label marks a row that has none."""
+    if not want.size:
         return {}
-    classes, source_classes = got[scored[0]].argmax(-1).ravel(), want[scored[0]].argmax(-1).ravel()
-    counts = {"rows": classes.size, "agreeing": int((classes == source_classes).sum())}
-    labels = read_arrays(example.labels)["labels"].ravel() if example.labels else None
-    if labels is not None and labels.size == classes.size:
-        counts |= {"labelled": labels.size, "correct": int((classes == labels).sum())}
+    labels = classes_of(read_arrays(case.example.labels)["labels"], want, meaning) if case.example.labels else None
+    binary = want.shape[-1:] <= (1,) or (labels is not None and labels.size == want.size)
+    theirs = top_classes(want, meaning, binary)
+    ours = top_classes(got, meaning, binary) if got is not None and got.shape == want.shape else None
+    counts = {"rows": theirs.size, "agreeing": 0 if ours is None else int((ours == theirs).sum())}
+    if labels is not None:
+        known = labels >= 0 if labels.dtype.kind in "if" and meaning != "ids" else np.ones(labels.shape, bool)
+        counts |= {"labelled": int(known.sum()), "correct": 0 if ours is None else int((ours == labels)[known].sum())}
     return counts

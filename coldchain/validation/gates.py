@@ -1,34 +1,28 @@
 """The gates that judge how a model ran. Each says what it measured, and on failure the cause and the fix."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from coldchain.config.target import Target
-from coldchain.results import Artifact, Reference, Verdict
-from coldchain.targets.registry import FORMATS
+from coldchain.results import Artifact, OutputError, Verdict
 from coldchain.units import size_text
+from coldchain.validation.budget import Budget
 from coldchain.validation.observing import Observation
-
-DEFAULT_MAX_ERROR = {32: 1e-4, 16: 1e-2, 8: 5e-2}
-
-
-def error_budget(target: Target, reference: Reference) -> float:
-    bits = 8 if target.quantize == "auto" else FORMATS[target.format].modes.get(target.quantize, 32)
-    return target.max_error or DEFAULT_MAX_ERROR[bits] + reference.own_error
 
 
 @dataclass(frozen=True)
 class Evidence:
     target: Target
     artifact: Artifact
-    budget: float
+    budget: Budget
     observations: Sequence[Observation]
     largest_tensors: Callable[[], list[tuple[str, int]]]
 
 
 def judge(evidence: Evidence) -> list[Verdict]:
     ran = all(observation.ran for observation in evidence.observations)
-    gates = (runs, error, responds, agreement, accuracy, memory, size, latency) if ran else (runs, size)
+    gates = (runs, source, error, kl, responds, agreement, accuracy, memory, size, latency) if ran else (runs, size)
     return [verdict for gate in gates if (verdict := gate(evidence))]
 
 
@@ -44,23 +38,66 @@ def runs(evidence: Evidence) -> Verdict:
     return Verdict(gate="runs", passed=True, detail=f"Loads and runs in {runtimes}.")
 
 
+def source(evidence: Evidence) -> Verdict:
+    if fault := evidence.observations[0].source_fault:
+        return Verdict(gate="source", passed=False, detail=f"The source model {fault}")
+    return Verdict(gate="source", passed=True, detail="The source model gives no NaN, and answers to its input.")
+
+
 def error(evidence: Evidence) -> Verdict:
-    observation = max(evidence.observations, key=Observation.error)
-    worst = max(observation.scores, key=lambda score: score.error)
-    where = f"In {observation.runtime}, output `{worst.output}` of {worst.entry} on example {worst.example}"
-    if worst.error <= evidence.budget:
-        return Verdict(gate="error", passed=True, detail=f"{worst.error:.3g}, within {evidence.budget:.3g}.")
-    what = worst.problem or f"has an error of {worst.error:.3g}, over max_error of {evidence.budget:.3g}"
-    if evidence.artifact.mode == "none":
-        fix = (
-            "Look for steps where rounding decides (a tie, a gradient through a ReLU, a difference of large numbers) "
-            "and for code that depends on a dynamic size. Raise max_error if this much is harmless."
+    budget = evidence.budget
+    outputs = [(seen, output) for seen in evidence.observations for output in seen.outputs()]
+    over = [pair for pair in outputs if pair[1].error > budget.error_for(pair[1]) or math.isinf(pair[1].error)]
+    if not over:
+        within = f", within {budget.max_error:.3g}" if math.isfinite(budget.max_error) else ""
+        worst = max((output.error for _, output in outputs), default=0)
+        return Verdict(gate="error", passed=True, detail=f"{worst:.3g}{within}.")
+    observation, output = max(over, key=lambda pair: pair[1].error)
+    readings = {each.example: each.readings[output.output] for each in observation.scores if each.entry == output.entry}
+    example = max(readings, key=lambda number: readings[number].error)
+    limit = f"over max_error of {budget.error_for(output):.3g}"
+    if output.meaning == "ids":
+        what = (
+            f"has {1 - (output.agreement or 0):.2%} other ids than the source, an error of {output.error:.3g}, {limit}"
         )
     else:
-        layers = sorted(evidence.artifact.layers, key=lambda layer: -layer.error)[:3]
-        blame = f"Most error comes from {', '.join(layer.name for layer in layers)}. " if layers else ""
-        fix = f"{blame}Choose a `quantize` mode with more bits, or `auto`, or raise max_error."
-    return Verdict(gate="error", passed=False, detail=f"{where} {what}. {fix}")
+        what = f"has an error of {output.error:.3g} of what it varies by, {limit}"
+    where = f"In {observation.runtime}, output `{output.output}` of {output.entry} on example {example}"
+    detail = f"{where} {readings[example].problem or what}. {_precision_advice(evidence, output, 'max_error')}"
+    return Verdict(gate="error", passed=False, detail=detail)
+
+
+def kl(evidence: Evidence) -> Verdict | None:
+    budget = evidence.budget
+    outputs = [(seen, output) for seen in evidence.observations for output in seen.outputs()]
+    judged = [pair for pair in outputs if pair[1].kl is not None and math.isfinite(budget.kl_for(pair[1]))]
+    if not judged:
+        if evidence.target.max_kl is None or any(math.isinf(output.error) for _, output in outputs):
+            return None
+        detail = "max_kl needs an output of logits or probabilities. Name one in `meanings`, or set max_error instead."
+        return Verdict(gate="kl", passed=False, detail=detail)
+    observation, output = max(judged, key=lambda pair: pair[1].kl or 0)
+    if (output.kl or 0) <= budget.max_kl:
+        return Verdict(gate="kl", passed=True, detail=f"{output.kl:.3g} nats, within {budget.max_kl:.3g}.")
+    detail = (
+        f"In {observation.runtime}, output `{output.output}` of {output.entry} has a mean KL divergence of "
+        f"{output.kl:.3g} nats, over max_kl of {budget.max_kl:.3g}. {_precision_advice(evidence, output, 'max_kl')}"
+    )
+    return Verdict(gate="kl", passed=False, detail=detail)
+
+
+def _precision_advice(evidence: Evidence, output: OutputError, option: str) -> str:
+    meaning = "" if output.meaning == "values" else f" It was judged as {output.meaning}; `meanings` can say otherwise."
+    if evidence.artifact.mode == "none":
+        return (
+            "Look for steps where rounding decides (a tie, a difference of large numbers) and for code that "
+            f"depends on a dynamic size. Raise {option} if this much is harmless.{meaning}"
+        )
+    layers = sorted(evidence.artifact.layers, key=lambda layer: -layer.error)[:3]
+    blame = f"Most error comes from {', '.join(layer.name for layer in layers)}. " if layers else ""
+    if getattr(evidence.target, "integer_io", False):
+        blame += "With integer_io, all of an output shares 256 levels: return its parts apart, or turn that off. "
+    return f"{blame}Choose a `quantize` mode with more bits, or `auto`, or raise {option}.{meaning}"
 
 
 def responds(evidence: Evidence) -> Verdict:
@@ -120,15 +157,15 @@ def latency(evidence: Evidence) -> Verdict | None:
 
 
 def _share(evidence: Evidence, gate: str, least: float | None, hits: str, among: str, truth: str) -> Verdict | None:
-    if least is None:
-        return None
     total = min(sum(getattr(score, among) for score in seen.scores) for seen in evidence.observations)
+    if least is None and not (total and gate == "accuracy"):
+        return None
     if not total:
-        detail = f"min_{gate} needs a float output with classes on its last axis, and {truth} for each row of it."
+        detail = f"min_{gate} needs an output of ids, or with classes on its last axis, and {truth} for each row of it."
         return Verdict(gate=gate, passed=False, detail=detail)
     count = min(sum(getattr(score, hits) for score in seen.scores) for seen in evidence.observations)
     measured = f"The top class is {truth} on {count} of {total} rows ({count / total:.1%})"
-    if count / total >= least:
+    if least is None or count / total >= least:
         return Verdict(gate=gate, passed=True, detail=f"{measured}.")
     fix = f"Check the checkpoint, choose a `quantize` mode with more bits, or lower min_{gate}."
     return Verdict(gate=gate, passed=False, detail=f"{measured}, under min_{gate} of {least:.1%}. {fix}")

@@ -1,5 +1,6 @@
 """Load a target in its runtime, call it on every example, and note all that the gates ask about."""
 
+import math
 import statistics
 import time
 from collections.abc import Sequence
@@ -8,23 +9,19 @@ from pathlib import Path
 
 from coldchain import progress
 from coldchain.errors import GateError
-from coldchain.records import Blob, Record
-from coldchain.results import Example
+from coldchain.records import Record
+from coldchain.results import OutputError
 from coldchain.store import arrays
 from coldchain.store.home import scratch
 from coldchain.targets.base import Runtime
 from coldchain.targets.registry import FORMATS
-from coldchain.validation.comparing import Comparison, Score
+from coldchain.validation.budget import Budget
+from coldchain.validation.comparing import Comparison, Score, summaries
+from coldchain.validation.standard import Case, Standard
 from coldchain.workers import memory
 
 TIMED_CALLS = 5
 TIMING_SECONDS = 0.25  # calls are repeated for a steadier latency only while they are cheap
-
-
-class Case(Record):
-    number: int  # of the example, from 1
-    example: Example
-    want: Blob
 
 
 class Observation(Record):
@@ -34,20 +31,32 @@ class Observation(Record):
     stopped_at_memory: int | None = None
     scores: list[Score] = []
     dead_outputs: list[str] = []
+    source_fault: str | None = None
+    has_negligible_channels: bool = False  # which may hold nothing but rounding
     load_seconds: float = 0
     latency_seconds: float = 0
     memory: int = 0
 
+    def outputs(self, held_out: bool | None = None) -> list[OutputError]:
+        return summaries(score for score in self.scores if held_out in (None, score.held_out))
+
     def error(self, held_out: bool | None = None) -> float:
-        errors = [score.error for score in self.scores if held_out in (None, score.held_out)]
-        return max(errors, default=0.0) if self.ran else float("inf")
+        return max((output.error for output in self.outputs(held_out)), default=0.0) if self.ran else math.inf
+
+    def uses(self, budget: Budget, held_out: bool | None = None) -> float:
+        return budget.used_by(self.outputs(held_out)) if self.ran else math.inf
+
+    def hardest(self, budget: Budget) -> list[Score]:
+        return sorted(self.scores, key=lambda score: -budget.used_by(summaries([score])))
 
     @property
     def ran(self) -> bool:
         return self.failure is None and self.stopped_at_memory is None
 
 
-def observe(format_name: str, runtime_name: str, folder: Path, cases: Sequence[Case]) -> Observation:
+def observe(
+    format_name: str, runtime_name: str, folder: Path, standard: Standard, cases: Sequence[Case]
+) -> Observation:
     with closing(FORMATS[format_name].start(runtime_name)) as runtime, scratch() as answers:
         # Answers wait on disk, so that comparing them is not counted as the model's memory.
         resident = memory.reset_peak(runtime.pid)
@@ -67,15 +76,18 @@ def observe(format_name: str, runtime_name: str, folder: Path, cases: Sequence[C
         except GateError as error:
             return Observation(runtime=runtime_name, version=runtime.version, failure=str(error))
         runtime.close()
-        comparison = Comparison()
+        comparison = Comparison(standard)
         for case in cases:
-            got = arrays.unpack((answers / str(case.number)).read_bytes())
-            comparison.add(case.number, case.example, got, arrays.read_arrays(case.want))
+            comparison.add(case, arrays.unpack((answers / str(case.number)).read_bytes()))
+    surveys = comparison.surveys.values()
+    yardsticks = [yardstick for survey in surveys for yardstick in survey.yardsticks.values()]
     return Observation(
         runtime=runtime_name,
         version=runtime.version,
         scores=comparison.scores,
         dead_outputs=comparison.dead_outputs(),
+        source_fault=next((survey.fault for survey in surveys if survey.fault), None),
+        has_negligible_channels=any(yardstick.has_negligible_channels for yardstick in yardsticks),
         load_seconds=load_seconds,
         latency_seconds=latency,
         memory=grown,

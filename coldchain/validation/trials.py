@@ -1,18 +1,24 @@
 """Run one target's files in workers whose memory is capped."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice, zip_longest
 from pathlib import Path
 
 from coldchain.config.target import Target
 from coldchain.records import Files, digest_of
-from coldchain.results import Reference, Traced
+from coldchain.results import Example, Meaning, Reference, Traced
 from coldchain.store import blobs
 from coldchain.targets.registry import FORMATS
-from coldchain.validation.gates import error_budget
-from coldchain.validation.observing import Case, Observation, observe
+from coldchain.validation.budget import budget_of
+from coldchain.validation.comparing import summaries
+from coldchain.validation.observing import Observation, observe
+from coldchain.validation.standard import Case, Standard
 from coldchain.workers.crew import Crew, deadline
 from coldchain.workers.worker import MemoryCapError
 
+SEEDS = (1, -1, 2, -2)  # of nudges, in opposite pairs so that a near tie tips both ways
+MOST_NUDGED = 16  # examples
 RUNTIME_ALLOWANCE = 1_000_000_000
 """What a worker may use beyond `max_memory`: the runtime itself, and room to say by how much a model is over."""
 
@@ -21,20 +27,51 @@ class Proving:
     """A target, the examples that it is judged on, and what has been seen of it in this run."""
 
     def __init__(
-        self, crew: Crew, target: Target, traced: Traced, reference: Reference, tensorflow_worker: str
+        self,
+        crew: Crew,
+        target: Target,
+        traced: Traced,
+        reference: Reference,
+        tensorflow_worker: str,
+        meanings: Mapping[str, Meaning],
+        run_source: Callable[[list[Example]], Reference] | None = None,
     ) -> None:
         self.crew = crew
         self.target = target
         self.format = FORMATS[target.format]
         self.traced = traced
         self.files_worker = tensorflow_worker if self.format.writes_with_tensorflow(target) else "plain"
-        self.budget = error_budget(target, reference)
-        pairs = enumerate(zip(traced.examples, reference.outputs, strict=True), 1)
-        self.cases = [Case(number=number, example=example, want=want) for number, (example, want) in pairs]
+        self.budget = budget_of(target)
+        answers = enumerate(zip_longest(traced.examples, reference.outputs, reference.widened), 1)
+        self.cases = [Case(number=at, example=each, want=want, widened=wide) for at, (each, want, wide) in answers]
+        self._meanings = dict(meanings)
+        self.identity = digest_of(self.standard, self.budget)  # what nudging adds later follows from these
+        self._run_source = run_source
         self.runtimes = self.format.runtimes(target, traced)
         self._observed: dict[str, Observation] = {}
         # A trial that did not run, perhaps for lack of memory, misleads the search, so its result is not kept.
         self.all_ran = True
+
+    @property
+    def standard(self) -> Standard:
+        return Standard(cases=self.cases, meanings=self._meanings, needs_kl=self.target.max_kl is not None)
+
+    def judge(self, files: Files, runtime: str) -> Observation:
+        """As `observe`. Where rounding could explain a miss, the source is first asked what rounding does to it."""
+        seen = self.observe(files, runtime)
+        may_be_rounding = (self.budget.is_exact or seen.has_negligible_channels) and not seen.source_fault
+        if not (may_be_rounding and self._run_source and math.isfinite(seen.error())) or seen.uses(self.budget) <= 1:
+            return seen
+        missed = [score for score in seen.hardest(self.budget) if self.budget.used_by(summaries([score])) > 1]
+        cases = [self.cases[score.example - 1] for score in missed[:MOST_NUDGED]]
+        if not (cases := [case for case in cases if not case.nudged]):
+            return seen
+        examples = [case.example.model_copy(update={"nudge": seed}) for case in cases for seed in SEEDS]
+        answers = iter(self._run_source(examples).outputs)
+        nudged = {case.number: case.model_copy(update={"nudged": list(islice(answers, len(SEEDS)))}) for case in cases}
+        self.cases = [nudged.get(case.number, case) for case in self.cases]
+        self._observed.clear()
+        return self.observe(files, runtime)
 
     def observe(self, files: Files, runtime: str) -> Observation:
         """On every example, in a fresh process. Bytes that quantize has just tried are not run again."""
@@ -45,9 +82,9 @@ class Proving:
                 self._observed[key] = self._run(folder, runtime, self.cases, module or "plain", fresh=bool(module))
         return self._observed[key]
 
-    def try_out(self, folder: Path, cases: Sequence[Case]) -> float:
+    def try_out(self, folder: Path, cases: Sequence[Case]) -> Observation:
         """Only the error, so one worker can serve trial after trial."""
-        return self._run(folder, self.runtimes[0], cases, "trials", fresh=False).error()
+        return self._run(folder, self.runtimes[0], cases, "trials", fresh=False)
 
     def _run(self, folder: Path, runtime: str, cases: Sequence[Case], kind: str, fresh: bool) -> Observation:
         with self.crew.borrow(kind, use_up=fresh) as worker:
@@ -55,7 +92,9 @@ class Proving:
             if self.target.max_memory:
                 cap = min(cap, self.target.max_memory + RUNTIME_ALLOWANCE)
             try:
-                seen = worker.call(observe, (self.format.name, runtime, folder, cases), deadline.get(), cap)
+                seen = worker.call(
+                    observe, (self.format.name, runtime, folder, self.standard, cases), deadline.get(), cap
+                )
             except MemoryCapError:
                 seen = Observation(runtime=runtime, stopped_at_memory=cap)
         self.all_ran &= seen.ran

@@ -19,7 +19,7 @@ def validate(name: str, proving: Proving, optimized: Optimized, artifact: Artifa
 
         verdicts, oldest_runtime = crew.call(proving.files_worker, examining.examine, folder, target)
         if all(verdict.passed for verdict in verdicts):
-            observations = [proving.observe(artifact.files, runtime) for runtime in proving.runtimes]
+            observations = [proving.judge(artifact.files, runtime) for runtime in proving.runtimes]
             verdicts += gates.judge(gates.Evidence(target, artifact, proving.budget, observations, largest_tensors))
         if isinstance(target, WarehouseTarget) and target.bigquery and observations and observations[0].ran:
             memory = observations[0].memory
@@ -31,7 +31,8 @@ def validate(name: str, proving: Proving, optimized: Optimized, artifact: Artifa
         format=target.format,
         quantize=target.quantize,
         artifact=artifact,
-        max_error=proving.budget,
+        max_error=proving.budget.max_error,
+        max_kl=target.max_kl,
         measurements=[_measurement(observation) for observation in observations if observation.ran],
         verdicts=verdicts,
         oldest_runtime=oldest_runtime,
@@ -50,6 +51,7 @@ def _measurement(observation: Observation) -> Measurement:
         load_seconds=observation.load_seconds,
         latency_seconds=observation.latency_seconds,
         memory=observation.memory,
+        outputs=observation.outputs(),
         correct=sum(score.correct for score in observation.scores),
         labelled=sum(score.labelled for score in observation.scores),
     )

@@ -7,6 +7,7 @@ from coldchain.results import Example
 from coldchain.store.arrays import put_arrays
 from coldchain.validation.comparing import Comparison
 from coldchain.validation.error import relative_error
+from coldchain.validation.standard import Case, Standard
 
 nan, inf = math.nan, math.inf
 
@@ -25,16 +26,29 @@ nan, inf = math.nan, math.inf
         ([], [], 0),
     ],
 )
-def test_error_is_the_contracts(got, want, error):
+def test_the_plain_relative_error(got, want, error):
     assert relative_error(np.float32(got), np.float32(want)) == pytest.approx(error, rel=1e-6)
 
 
-def compared(*pairs, origin="given", labels=None):
-    comparison = Comparison()
+def compared(*pairs, origin="given", labels=None, widened=None):
+    """Each pair is the converted model's answer and the source's: a dict of outputs, or just `y`."""
+
+    def outputs(answer):
+        return answer if isinstance(answer, dict) else {"y": np.float32(answer)}
+
     labels = labels and put_arrays({"labels": np.array(labels)})
-    for number, (got, want) in enumerate(pairs, 1):
-        example = Example(entry="main", inputs=put_arrays({}), origin=origin, labels=labels)
-        comparison.add(number, example, {"y": np.float32(got)} if got else {}, {"y": np.float32(want)})
+    cases = [
+        Case(
+            number=number,
+            example=Example(entry="main", inputs=put_arrays({"x": np.float32(number)}), origin=origin, labels=labels),
+            want=put_arrays(outputs(want)),
+            widened=widened and put_arrays(widened),
+        )
+        for number, (_, want) in enumerate(pairs, 1)
+    ]
+    comparison = Comparison(Standard(cases=cases))
+    for case, (got, _) in zip(cases, pairs, strict=True):
+        comparison.add(case, outputs(got))
     return comparison
 
 
@@ -51,10 +65,46 @@ def test_a_probe_serves_only_the_dead_model_gate():
 
 
 def test_a_missing_output_is_infinitely_wrong():
-    (score,) = compared((None, [1])).scores
-    assert (score.error, score.problem) == (inf, "is missing")
+    (score,) = compared(({}, [1])).scores
+    assert (score.readings["y"].error, score.readings["y"].problem) == (inf, "is missing")
 
 
 def test_top_classes_are_counted():
     (score,) = compared(([[1, 0], [1, 0], [0, 1]], [[1, 0], [0, 1], [0, 1]]), labels=[1, 1, 1]).scores
     assert (score.rows, score.agreeing, score.labelled, score.correct) == (3, 2, 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("answer", "labels"),
+    [
+        ({"y": np.float32([[0.5, 0], [0.5, 0], [0, 0.5]])}, [[1, 0], [0, 1], [0, 1]]),
+        ({"y": np.float32([[0.1], [0.2], [0.9]])}, [0, 1, 1]),
+        ({"y": np.float32([-2, -1, 3.5])}, [0, 1, 1]),
+        ({"y": np.int32([4, 5, 6])}, [4, 0, 6]),
+        ({"features": np.ones((3, 9), np.float32), "y": np.float32([[2, 0], [3, 0], [0, 2]])}, [0, 1, 1]),
+        ({"y": np.float32([[2, 0], [3, 0], [0, 2], [0, 2]])}, [0, 1, 1, -100]),
+    ],
+)
+def test_accuracy_of_each_kind_of_classifier(answer, labels):
+    (score,) = compared((answer, answer), labels=labels).scores
+    assert (score.correct, score.labelled) == (2, 3)
+
+
+def test_16_bit_noise_excuses_only_the_output_that_has_it():
+    want = {"top": np.int32([1, 2, 3]), "value": np.float32([0.5, 1.5, 2.5])}
+    widened = want | {"top": np.int32([1, 2, 9])}
+    (score,) = compared((widened | {"value": want["value"] + 0.25}, want), widened=widened).scores
+    assert score.readings["top"].error == 0
+    assert score.readings["value"].error > 0.1
+
+
+def test_a_broken_source_is_named():
+    def fault(*answers):
+        return compared(*((answer, answer) for answer in answers)).surveys["main"].fault
+
+    assert "gives NaN in `y`" in fault([1, 2], [1, nan])
+    assert "one and the same `y`" in fault([[0.5, 1]], [[0.5, 1], [0.5, 1]])
+    assert fault([0.5, 1], [0.5, 1.001]) is None
+    assert fault(*({"anchors": np.float32([1.5]), "y": np.float32([at])} for at in range(2))) is None
+    assert fault(*[{"y": np.int32([3])}] * 2) is None
+    assert "one and the same" in fault(*[{"y": np.int32([3])}] * 8)

@@ -1,5 +1,6 @@
 """Choose the calls that a release is validated on. Only one example is in memory at a time."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -16,6 +17,7 @@ from coldchain.sources.examples import making, reading, splitting
 from coldchain.store.arrays import Arrays, put_arrays, read_arrays
 
 RANDOM_EXAMPLES = 2
+RANDOM_FOR_FEW, FEW_NUMBERS = 8, 128  # two calls do not show what an output of few numbers varies by
 HOLD_OUT_FROM, HOLD_OUT_FROM_PIECES = 8, 4
 SIZES_SEEN = 32
 
@@ -70,6 +72,7 @@ class _Calls:
 
     def __init__(self, entry: str, signature: Signature, constraints: Sequence[str]) -> None:
         self.entry, self.inputs, self.constraints = entry, signature.inputs, constraints
+        self.outputs = signature.outputs
         self.batch = splitting.batch_dimension(signature)
         self.examples: list[Example] = []
         self.sizes: list[sizes.Sizes] = []
@@ -88,7 +91,7 @@ class _Calls:
             self.examples[index] = self.examples[index].model_copy(update={"held_out": True})
         if not self.examples:
             typical = sizes.typical(list(self.inputs.values()), self.constraints)
-            for seed in range(RANDOM_EXAMPLES if self.inputs else 1):
+            for seed in range(self._random_count(typical)):
                 self._add(making.random(self.entry, self.inputs, typical, seed), "random")
         first = self.examples[0].inputs
         # Outputs can only show that the model listens to its input if they come from inputs of one size.
@@ -99,6 +102,11 @@ class _Calls:
         if needs_probe:
             self._add(making.probe(read_arrays(first)), "probe")
         return self.examples
+
+    def _random_count(self, typical: sizes.Sizes) -> int:
+        shapes = [spec.shape for spec in self.outputs.values() if spec.shape is not None]
+        counts = [math.prod(typical.get(n, 1) if isinstance(n, str) else n for n in shape) for shape in shapes]
+        return 1 if not self.inputs else RANDOM_FOR_FEW if min(counts, default=0) < FEW_NUMBERS else RANDOM_EXAMPLES
 
     def _add(self, arrays: Arrays, origin: str, **fields: object) -> None:
         fields |= {"entry": self.entry, "inputs": put_arrays(arrays), "origin": origin}

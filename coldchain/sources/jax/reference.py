@@ -1,5 +1,6 @@
 """The source model's own answers, from the user's function under jax.jit."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,11 +10,11 @@ from coldchain import lowering, progress
 from coldchain.graph.ops import LARGE_BYTES
 from coldchain.results import Example, Reference
 from coldchain.sources import user_code
+from coldchain.sources.answers import Answers, nudged
 from coldchain.sources.jax.calling import Program
 from coldchain.sources.jax.session import Session
-from coldchain.store.arrays import Arrays, put_arrays, read_arrays
+from coldchain.store.arrays import Arrays, read_arrays
 from coldchain.store.home import home
-from coldchain.validation.error import relative_error
 
 COMPILED_BYTES = 64 << 20  # a large model's program takes about 100 kB
 
@@ -28,19 +29,20 @@ def compute(session: Session, examples: list[Example]) -> Reference:
         for tensor, weight in session.weights.items()
     }
     runners = {name: _Runner(program) for name, program in session.programs.items()}
-    outputs, own_error = [], 0.0
+    answers = Answers()
     for number, example in enumerate(examples, 1):
         progress.say(f"running the source model on example {number} of {len(examples)}")
         runner, given = runners[example.entry], read_arrays(example.inputs)
         program = session.programs[example.entry]
         arguments = [weights[tensor] for tensor in program.weights], [given[name] for name in program.entry.inputs]
+        if example.nudge:
+            arguments = jax.tree.map(partial(nudged, seed=example.nudge), jax.device_get(arguments))
         with user_code.running(_doing(example, given)), jax.default_matmul_precision("highest"):
-            answers = [np.asarray(answer) for answer in runner.as_written(*arguments)]
+            written = [np.asarray(answer) for answer in runner.as_written(*arguments)]
             exact = runner.in_float32(*arguments) if runner.in_float32 and example.origin != "probe" else []
-        outputs.append(put_arrays(dict(zip(program.signature.outputs, answers, strict=True))))
-        errors = (relative_error(answer, np.asarray(want)) for answer, want in zip(answers, exact, strict=False))
-        own_error = max([own_error, *filter(np.isfinite, errors)])
-    return Reference(outputs=outputs, own_error=own_error)
+        names = program.signature.outputs
+        answers.add(dict(zip(names, written, strict=True)), dict(zip(names, map(np.asarray, exact), strict=False)))
+    return answers.reference()
 
 
 def _doing(example: Example, inputs: Arrays) -> str:

@@ -7,11 +7,11 @@ import tensorflow as tf
 from coldchain import progress
 from coldchain.errors import ColdchainError
 from coldchain.results import Example, Reference
+from coldchain.sources.answers import Answers, nudged
 from coldchain.sources.tensorflow.binding import Binding
 from coldchain.sources.tensorflow.program import Program
-from coldchain.store.arrays import put_arrays, read_arrays
+from coldchain.store.arrays import read_arrays
 from coldchain.targets.saved_model.runtime import own_words
-from coldchain.validation.error import relative_error
 
 FIXES = {
     "given": "Correct the examples.",
@@ -22,11 +22,11 @@ FIXES = {
 
 
 def reference(program: Program, bindings: dict[str, Binding], examples: Sequence[Example]) -> Reference:
-    outputs, own_error = [], 0.0
+    collected = Answers()
     for number, example in enumerate(examples, 1):
         progress.say(f"source model: example {number} of {len(examples)}")
         bound = bindings[example.entry]
-        inputs = {bound.inputs[name]: array for name, array in read_arrays(example.inputs).items()}
+        inputs = {bound.inputs[name]: nudged(x, example.nudge) for name, x in read_arrays(example.inputs).items()}
         try:
             answers, exact = program.call(bound.source, inputs), program.call_in_float32(bound.source, inputs)
         except (tf.errors.OpError, ValueError) as error:
@@ -38,8 +38,5 @@ def reference(program: Program, bindings: dict[str, Binding], examples: Sequence
         specs = bound.signature.outputs
         kept = {name: answers[own] for name, own in bound.outputs.items()}
         kept |= {name: kept[name].astype("float32") for name in kept if specs[name].dtype == "float32"}
-        if exact:
-            floats = [name for name in kept if specs[name].dtype == "float32"]
-            own_error = max([own_error, *(relative_error(kept[name], exact[bound.outputs[name]]) for name in floats)])
-        outputs.append(put_arrays(kept))
-    return Reference(outputs=outputs, own_error=own_error)
+        collected.add(kept, {name: exact[own].astype(kept[name].dtype) for name, own in bound.outputs.items() if exact})
+    return collected.reference()
