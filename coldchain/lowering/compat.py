@@ -1,13 +1,14 @@
 """All that is private to JAX, or differs between the versions that we support (0.10 to 0.12)."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import jax
 from jax._src import source_info_util
-from jax._src.export import shape_poly
+from jax._src.export import shape_poly, shape_poly_decision
 from jax._src.interpreters import partial_eval
 from jax._src.lax import special
 from jax._src.random import core as random_core
@@ -82,6 +83,28 @@ def terms(dimension: Dimension) -> Iterator[tuple[int, list[Any]]]:
     """A symbolic size as a sum of coefficient * factors. A factor has a `var`, or an `operation` and `operands`."""
     for term, coefficient in dimension._sorted_terms:
         yield coefficient, [factor for factor, power in term._factors for _ in range(power)]
+
+
+def bounds(dimension: Dimension) -> tuple[float, float]:
+    """The least and greatest value that JAX can prove a symbolic size to have."""
+    try:
+        return shape_poly._bounds_decision(dimension, shape_poly.BoundsPrecision.BEST)
+    except core.InconclusiveDimensionOperation:
+        return -math.inf, math.inf
+
+
+class _MathOfBounds:
+    """JAX bounds a product by the products of its factors' bounds, and fails an assertion on the NaN of 0 * inf."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(math, name)
+
+    @staticmethod
+    def prod(factors: Sequence[float]) -> float:
+        return 0 if 0 in factors else math.prod(factors)
+
+
+vars(shape_poly_decision)["math"] = _MathOfBounds()
 
 
 @contextmanager

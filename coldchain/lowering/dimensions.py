@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Sequence
 from functools import reduce
+from itertools import product
 from typing import Any
 
 import jax
@@ -77,6 +78,17 @@ class Dimensions:
         if factor.var not in self.variables:
             raise Refusal(f"the dimension '{factor.var}' is not the size of any input's axis")
         return self.variables[factor.var]
+
+
+def may_be_zero(dimension: compat.Dimension) -> bool:
+    """JAX can prove little of a product, so what it cannot prove is tried at the smallest sizes and at a large one."""
+    if not jax.export.is_symbolic_dim(dimension) or compat.bounds(dimension)[0] >= 1:
+        return False
+    names = sorted(dimension._get_vars())
+    ranges = [compat.bounds(jax.export.symbolic_shape(name, scope=dimension.scope)[0]) for name in names]
+    choices = [{int(min(low + more, high)) for more in (0, 1, 2, 1000)} for low, high in ranges]
+    points: Any = (dict(zip(names, point, strict=True)) for point in product(*choices))
+    return any(Dimensions(point).size(dimension) == 0 for point in points)
 
 
 def as_value(size: Size) -> Value:

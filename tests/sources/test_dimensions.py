@@ -20,7 +20,7 @@ def trace(project, body, inputs, shape, **options):
 @pytest.mark.parametrize(
     ("body", "inputs", "shape", "derived"),
     [
-        (f"return {POOL}.mean((1, 2))", IMAGE, (2, 16, 12, 2), []),
+        (f"return {POOL}.mean((1, 2))", IMAGE, (2, 16, 12, 2), ["height >= 2", "width >= 2"]),
         ("return x[:, 1:].reshape(-1)", {"x": {"shape": ["b", "n"]}}, (2, 6), ["b*n - b >= 0"]),
         ("return jax.image.resize(x, (b, 2 * h, 2 * w, c), 'nearest')", IMAGE, (2, 6, 4, 2), []),
         (

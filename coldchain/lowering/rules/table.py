@@ -16,6 +16,7 @@ from coldchain.lowering.rules import (
     control,
     conversions,
     convolution,
+    emptiness,
     fourier,
     indexing,
     integers,
@@ -89,7 +90,7 @@ def rule_for(step: Step) -> Rule:
     kind = next((kind for kind in (Kind.KEY, Kind.COMPLEX) if kind in kinds), kinds[0])
     if step.name not in RULES[kind]:
         raise Refusal(f"it does not convert for {kind.value}")
-    return RULES[kind][step.name]
+    return emptiness.protection(step) or RULES[kind][step.name]
 
 
 def supported() -> dict[str, list[str]]:

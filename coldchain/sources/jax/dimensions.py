@@ -8,16 +8,15 @@ import math
 import re
 import traceback
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import product
 from typing import Any
 
-from coldchain import progress
 from coldchain.config.schema import Config
 from coldchain.errors import ColdchainError
 from coldchain.sources import examples, sizes, user_code
-from coldchain.sources.jax import branches, positions
+from coldchain.sources.jax import branches, positions, windows
 from coldchain.sources.jax.calling import Entry, Program
 from coldchain.sources.jax.matching import listed
 from coldchain.sources.jax.models import Function
@@ -43,11 +42,10 @@ def trace(entry: Entry, config: Config, constraints: list[str]) -> Program:
             assumed = search.cure(failure)
         else:
             doubts = in_own_words(unproved_reshapes(program.jaxpr)) if entry.dimensions else ""
-            if not doubts or not (assumed := search.bound(doubts) or search.multiples(doubts)):
-                constraints += search.table_bounds(program) if entry.dimensions else []
+            assumed = (search.bound(doubts) or search.multiples(doubts)) if doubts else []
+            if not entry.dimensions or not (assumed := assumed or search.allowed(windows.least_sizes(program.jaxpr))):
+                constraints += search.allowed(positions.bounds(program.jaxpr)) if entry.dimensions else []
                 return program
-        if assumed:
-            progress.say(f"assuming {' and '.join(assumed)}, which the model needs")
         constraints += assumed
     raise ColdchainError(f"The dynamic dimensions of {entry.name} need more than {constraints}. Give them fixed sizes.")
 
@@ -99,9 +97,9 @@ class _Search:
                 return [constraint]
         return []
 
-    def table_bounds(self, program: Program) -> list[str]:
-        """Unless the examples read past a table's end too, which shows that the model means to."""
-        found = [sizes.tidied(in_own_words(bound)) for bound in positions.bounds(program.jaxpr)]
+    def allowed(self, bounds: Iterable[str]) -> list[str]:
+        """The new ones of these, but for any that an example breaks, which shows that the model means to."""
+        found = [sizes.tidied(in_own_words(bound)) for bound in bounds]
         new = [bound for bound in dict.fromkeys(found) if bound not in self.constraints]
         given = examples.sizes_given(self.config, self.entry.name, self.entry.inputs) if new else []
         return [bound for bound in new if all(sizes.holds(bound, sample) for sample in given)]

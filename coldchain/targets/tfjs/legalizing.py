@@ -1,7 +1,7 @@
 """An optimized model, in the ops that TF.js has."""
 
 from coldchain.errors import UnsupportedError
-from coldchain.graph import constants, decompositions, rewriting
+from coldchain.graph import checks, constants, decompositions, rewriting
 from coldchain.graph.ir import Model
 from coldchain.graph.rewrites import cleanup, layout
 from coldchain.graph.rewrites.ranks import LOWERERS, limit_ranks
@@ -42,16 +42,17 @@ FINISHING = [floats.keep_nan_in_relu6, products.copy_reshaped_right_side, contro
 
 def legalize(model: Model) -> None:
     tables.inline_vocabularies(model)
-    for graph in model.entries.values():
-        control.drop_checks(graph)
+    checks.untangle(model)
     rewriting.apply(model, control.REWRITES)
     objections = narrowing.beyond_int32(model)
     narrowing.narrow(model)
+    translated = control.translate_checks(model)
     rewriting.apply(model, sparing_constants([*floats.ACTIVATIONS, products.share_tied_tables(model)]))
     rewriting.apply(model, TIDYING + sparing_constants(EXPANSIONS))
     rewriting.apply(model, sparing_constants(broadcasting.FOR_SPEED))
     rewriting.apply(model, fusing.REWRITES)
     floats.spare_hard_swish(model)
+    control.attach_checks(translated)
     rewriting.apply(model, sparing_constants(FINISHING))
     _refuse_the_rest(model, objections)
 

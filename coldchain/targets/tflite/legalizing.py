@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from coldchain.errors import UnsupportedError
-from coldchain.graph import constants, decompositions, rewriting
+from coldchain.graph import checks, constants, decompositions, rewriting
 from coldchain.graph.ir import Model, Node
 from coldchain.graph.rewrites import cleanup, ranks
 from coldchain.targets.tflite.builtins import BUILTINS, STORABLE
@@ -29,7 +29,8 @@ PLACES_SHOWN = 3
 
 def legalize(model: Model) -> None:
     tidying = [cleanup.fold_small_constants, cleanup.drop_cast, *ranks.limit_ranks(RANKS)]
-    control.drop_checks(model)
+    checks.untangle(model)
+    control.translate_checks(model)
     tables.embed(model)
     lists.densify(model)
     rewriting.apply(model, control.REWRITES)

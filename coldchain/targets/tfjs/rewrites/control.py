@@ -9,11 +9,6 @@ from coldchain.graph.rewriting import Replacement, rewrite, used_once
 from coldchain.targets.tfjs.rewrites.guards import MARK, guard
 
 
-def drop_checks(graph: Graph) -> None:
-    checks.untangle(Model({"": graph}))
-    checks.take(Model({"": graph}))
-
-
 def translate_checks(model: Model) -> list[tuple[Graph, Node]]:
     """TF.js has no assertions, but it will not reshape one element into none."""
     found = []

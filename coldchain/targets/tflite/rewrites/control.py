@@ -1,18 +1,13 @@
 """Loops, branches, and the ends of the subgraphs that they call."""
 
 from coldchain.graph import checks, constants, ops
-from coldchain.graph.ir import Model, Node
+from coldchain.graph.ir import Model, Node, Value, in_order
 from coldchain.graph.rewrites import functions
 from coldchain.graph.rewriting import Replacement, rewrite
 from coldchain.targets.tflite.rewrites import instead, shape_of
 
 LOOPS = ("While", "StatelessWhile")
 BRANCHES = ("If", "StatelessIf")
-
-
-def drop_checks(model: Model) -> None:
-    checks.untangle(model)
-    translate_checks(model)
 
 
 def translate_checks(model: Model) -> None:
@@ -41,6 +36,7 @@ def branch(node: Node) -> Replacement:
 
 def give_outputs_their_own_tensors(model: Model) -> None:
     """Copy an output that is an input, a constant or another output: the runtime shares and swaps their memory."""
+    roots = model.roots()
     bodies = {node.attrs["bodySubgraphIndex"] for node in model.all_nodes() if node.op == "WHILE"}
     for graph in (graph for root in model.roots() for graph in root.graphs()):
         inputs = list(graph.inputs.values())
@@ -50,9 +46,21 @@ def give_outputs_their_own_tensors(model: Model) -> None:
             if not handed_on and value.size == 0 and value.dtype != "string":
                 # The Python API cannot return an empty tensor that was computed ahead of the call. Casts never are.
                 graph.outputs[name] = ops.emit("CAST", [value], value.dtype, value.shape)
+            elif graph not in roots and value.dtype != "string" and _known_ahead(value):
+                # A branch's result must be computed during the call, or the runtime frees its caller's memory.
+                graph.outputs[name] = ops.emit("CAST", [value], value.dtype, value.inferred_shape)
             elif not handed_on and (value in taken or constants.is_constant(value)):
                 graph.outputs[name] = ops.emit("RESHAPE", [value, shape_of(value)], value.dtype, value.inferred_shape)
             taken.add(value)
+
+
+def _known_ahead(value: Value) -> bool:
+    """Whether it follows from constants and shapes alone, which the runtime computes while it allocates."""
+    known: set[Node] = set()
+    for node in in_order([value.node]):
+        if node.op in ("SHAPE", "Shape") or (node.op != "Placeholder" and all(x.node in known for x in node.inputs)):
+            known.add(node)
+    return value.node in known
 
 
 REWRITES = [*functions.REWRITES, loop, branch]
