@@ -47,6 +47,7 @@ def outcome(
         bad_config=isinstance(error, ConfigError),
         url=url,
         report=f"{url}/report.html" if url else _write_local_report(config, candidate, live) if candidate else None,
+        constraints=candidate.traced.constraints if candidate else [],
         targets=_summaries(candidate, url) if candidate else [],
         stages=sorted(stages, key=lambda ended: STAGES.index(ended.stage)),
     )

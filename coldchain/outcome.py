@@ -48,6 +48,7 @@ class Outcome(Record):
     bad_config: bool = Field(default=False, repr=False)
     url: str | None = None
     report: str | None = None
+    constraints: list[str] = []  # on dynamic dimensions, stated or assumed
     targets: list[TargetSummary] = []
     stages: list[StageRun] = Field(default=[], repr=False)  # they would fill a notebook's cell
 

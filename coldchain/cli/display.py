@@ -56,6 +56,8 @@ def show_results(outcomes: Sequence[Outcome]) -> None:
         console.print(Text.assemble("\n", (outcome.name, "bold"), " ", status, f" {outcome.release or ''}".rstrip()))
         if outcome.targets:
             console.print(_table(outcome))
+        if outcome.constraints:
+            console.print(f"Constraints, outside which it raises: {', '.join(outcome.constraints)}")
             for line in _outputs(outcome):
                 console.print(line, style="dim")
         if outcome.reason:

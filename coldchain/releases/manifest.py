@@ -139,6 +139,7 @@ class Manifest(Record):
     created: AwareDatetime
     source: Source
     signatures: dict[str, Signature]
+    constraints: list[str] | None = None  # which the release checks; None if it is older than the checks
     examples: Examples
     libraries: dict[str, str]
     targets: dict[RelativePath, Target]
@@ -179,6 +180,7 @@ def build(config: Config, candidate: Candidate) -> Manifest:
             own_error=candidate.reference.own_error,
         ),
         signatures={name: Signature(**signature.model_dump()) for name, signature in traced.signatures.items()},
+        constraints=traced.constraints,
         examples=Examples(
             by_origin=dict(Counter(example.origin for example in traced.examples)),
             held_out=sum(example.held_out for example in traced.examples),
