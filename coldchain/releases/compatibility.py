@@ -1,13 +1,17 @@
 """What would break a program that calls one release, if it were given another."""
 
+import re
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, islice, product
 
 from coldchain.releases import contents
 from coldchain.releases.destinations.base import Destination
 from coldchain.releases.manifest import Manifest, Signature, Tensor
+from coldchain.sources import sizes
 from coldchain.store import blobs
 from coldchain.targets.registry import FORMATS
+
+SIZES_TRIED = 50_000
 
 
 def breaks(destination: Destination, old: Manifest, new: Manifest) -> list[str]:
@@ -15,7 +19,8 @@ def breaks(destination: Destination, old: Manifest, new: Manifest) -> list[str]:
     found = [*_of_targets(destination, old, new)]
     for entry, was in old.signatures.items():
         if entry in new.signatures:
-            found += [f"In {entry}, {change}." for change in _of_signature(was, new.signatures[entry])]
+            changes = [*_of_signature(was, new.signatures[entry])] or _of_constraints(old, new, entry)
+            found += [f"In {entry}, {change}." for change in changes]
         else:
             found.append(f"The entry point `{entry}` is gone.")
     return found
@@ -62,6 +67,27 @@ def _of_signature(old: Signature, new: Signature) -> Iterator[str]:
     for first, second in combinations([axis for axis in were if axis in are], 2):
         if are[first] == are[second] and were[first] != were[second]:
             yield f"{first} and {second} must now have the same size"
+
+
+def _of_constraints(old: Manifest, new: Manifest, entry: str) -> Iterator[str]:
+    """Look for sizes that were allowed and no longer are, among small ones and those near a constraint's numbers."""
+    if old.constraints is None or new.constraints is None:
+        return
+    were, are = _dynamic_axes(old.signatures[entry]), _dynamic_axes(new.signatures[entry])
+    old_word = {are[axis]: were[axis] for axis in are}
+    before = sizes.about(old.constraints, were.values())
+    numbers = [int(number) for number in re.findall(r"\b\d+", " ".join([*before, *new.constraints]))]
+    near = {size for number in numbers for size in (number - 1, number, number + 1, 2 * number, 3 * number)}
+    pool = sorted({*range(1, 9), *near, *(2**power for power in range(4, 17))} - {-1, 0})
+    for constraint in sizes.about(new.constraints, old_word):
+        own = {old_word[word] for word in sizes.words(constraint)}
+        tied = sorted(own.union(*(sizes.words(each) for each in before if sizes.words(each) & own)))
+        for values in islice(product(pool, repeat=len(tied)), SIZES_TRIED):
+            allowed = dict(zip(tied, values, strict=True))
+            renamed = {word: allowed[old_word[word]] for word in sorted(sizes.words(constraint))}
+            if not sizes.holds(constraint, renamed) and not sizes.broken(before, allowed):
+                yield f"`{constraint}` now refuses {', '.join(f'{word} {size}' for word, size in renamed.items())}"
+                break
 
 
 def _fixed_sizes(tensor: Tensor) -> list[int | None] | None:

@@ -85,6 +85,29 @@ def test_a_compatible_release_goes_live_past_one_that_waits(local, change):
     assert operating.rollback(local.config).release == first
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (["batch <= 512"], ["n <= 256"], "`n <= 256` now refuses n 257"),
+        ([], ["mod(n, 2) == 0"], "refuses n 1"),
+        (["mod(batch, 8) == 0"], ["mod(n, 16) == 0"], "refuses n 8"),
+        (["batch + rows <= 64"], ["n <= m"], "refuses m 1, n 2"),
+        (["batch <= 256"], ["n <= 512"], None),
+        (["mod(batch, 16) == 0"], ["mod(n, 8) == 0"], None),
+        (["batch + rows <= 64"], ["n <= 64", "m + n <= 64"], None),
+        (["batch <= 256"], [], None),
+    ],
+)
+def test_a_tighter_constraint_breaks_callers(local, old, new, words):
+    def constrained(plain, constraints):
+        return plain.model_copy(update={"traced": plain.traced.model_copy(update={"constraints": constraints})})
+
+    publish(local.config, constrained(shaped(1), old))
+    renamed = shaped(2, inputs={"x": tensor("n", 3), "mask": tensor("m", 3)})
+    reason = publish(local.config, constrained(renamed, new)).reason
+    assert words in reason if words else reason is None
+
+
 def test_a_damaged_live_release_does_not_stop_its_replacement(local):
     local.write(f"{publish(local.config, shaped(1)).release}/manifest.json", b"{")
     assert publish(local.config, shaped(2)).status == "released"
