@@ -1,21 +1,18 @@
 """What the stages from convert to quantize do inside a worker, from stored inputs to stored results."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from coldchain.config.schema import Config
 from coldchain.config.target import Target
 from coldchain.errors import UnsupportedError
 from coldchain.graph import storage
-from coldchain.graph.ir import Model
-from coldchain.records import digest_of
-from coldchain.results import Layer, Optimized, Snapshot, StoredModel, Traced
+from coldchain.quantization.plan import Plan
+from coldchain.results import Example, Layer, Optimized, Snapshot, StoredModel, Traced
 from coldchain.sources.frontends import frontend_for
 from coldchain.store import blobs
 from coldchain.store.home import scratch
-from coldchain.targets.base import Plan
 from coldchain.targets.registry import FORMATS
-
-_loaded: dict[str, Model] = {}
 
 
 def convert(config: Config, snapshot: Snapshot, traced: Traced) -> StoredModel:
@@ -58,14 +55,10 @@ def refusals(frozen: StoredModel, format_names: list[str]) -> dict[str, str | No
     return reasons
 
 
+def calibrate(optimized: Optimized, target: Target, runtime: str, examples: Sequence[Example], workspace: Path) -> None:
+    FORMATS[target.format].calibrate(storage.load(optimized.model), runtime, examples, workspace)
+
+
 def write(optimized: Optimized, target: Target, plan: Plan, folder: Path) -> list[Layer]:
     with blobs.checkout(optimized.prepared) as prepared:
-        return FORMATS[target.format].write(_last_model(optimized.model), prepared, target, plan, folder)
-
-
-def _last_model(stored: StoredModel) -> Model:
-    """The trials of a search get the same object, so that a format can remember its calibration."""
-    if (key := digest_of(stored)) not in _loaded:
-        _loaded.clear()
-        _loaded[key] = storage.load(stored)
-    return _loaded[key]
+        return FORMATS[target.format].write(storage.load(optimized.model), prepared, target, plan, folder)

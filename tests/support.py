@@ -50,8 +50,10 @@ def write_model(model, runtime, folder, mode="none", calibration=(), keep=(), **
     with tempfile.TemporaryDirectory() as prepared:
         format.prepare(model, Path(prepared))
         target = format.options(format=format.name, quantize=mode, **options)
-        plan = Plan(mode=mode, keep=keep, calibration=calibration)
-        return format.write(storage.load(storage.save(model)), Path(prepared), target, plan, Path(folder))
+        plan, stored = Plan(mode=mode, keep=keep, workspace=prepared, calibrated=bool(calibration)), storage.save(model)
+        if calibration:
+            format.calibrate(storage.load(stored), runtime, calibration, plan.workspace)
+        return format.write(storage.load(stored), Path(prepared), target, plan, Path(folder))
 
 
 def run_model(model, inputs, runtime, mode="none", entry=DEFAULT_ENTRY, **options):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from coldchain import progress, stages
 from coldchain.quantization import search
+from coldchain.quantization.plan import Plan
 from coldchain.results import Artifact, Layer, Optimized, Trial
 from coldchain.store import blobs
 from coldchain.store.home import scratch
-from coldchain.targets.base import Plan
 from coldchain.validation.budget import Budget
 from coldchain.validation.observing import Observation
 from coldchain.validation.standard import Case
@@ -21,17 +21,20 @@ CHOICE_EXAMPLES = 16
 
 
 def quantize(proving: Proving, optimized: Optimized) -> Artifact:
-    quantizer = Quantizer(proving, optimized)
-    if proving.target.quantize == "none":
-        return quantizer.written("none")
-    artifact = quantizer.smallest() if proving.target.quantize == "auto" else quantizer.fitted(proving.target.quantize)
+    with scratch() as workspace:
+        quantizer, mode = Quantizer(proving, optimized, workspace), proving.target.quantize
+        if mode == "none":
+            return quantizer.written("none")
+        artifact = quantizer.smallest() if mode == "auto" else quantizer.fitted(mode)
     return artifact.model_copy(update={"trials": quantizer.trials})
 
 
 class Quantizer:
-    def __init__(self, proving: Proving, optimized: Optimized) -> None:
+    def __init__(self, proving: Proving, optimized: Optimized, workspace: Path) -> None:
         self.proving = proving
         self.optimized = optimized
+        self.workspace = workspace
+        self.has_statistics = False
         self.trials: list[Trial] = []
         self.calibration = tuple(
             each for each in proving.traced.examples if each.origin == "given" and not each.held_out
@@ -84,7 +87,11 @@ class Quantizer:
 
     def _write(self, mode: str, keep: tuple[str, ...], folder: Path) -> list[Layer]:
         proving = self.proving
-        plan = Plan(mode=mode, keep=keep, calibration=self.calibration if mode in self.calibrated else ())
+        plan = Plan(mode=mode, keep=keep, workspace=self.workspace, calibrated=mode in self.calibrated)
+        if plan.calibrated and not self.has_statistics:
+            arguments = (self.optimized, proving.target, proving.runtimes[0], self.calibration, self.workspace)
+            proving.crew.call(proving.files_worker, stages.calibrate, *arguments)
+            self.has_statistics = True
         return proving.crew.call(proving.files_worker, stages.write, self.optimized, proving.target, plan, folder)
 
     def _trial(self, mode: str, keep: tuple[str, ...], cases: list[Case]) -> float:

@@ -3,16 +3,10 @@
 import numpy as np
 import pydantic
 import pytest
-import support
 from ai_edge_litert.interpreter import Interpreter
-from tflite.graphs import FORMAT, error, floats, graph_of, kernel, op_counts, parsed, size, tf, write
+from tflite.graphs import FORMAT, error, floats, kernel, op_counts, size, tf, write
 
 from coldchain.errors import UnsupportedError
-from coldchain.graph.ir import DEFAULT_ENTRY, Model
-from coldchain.results import Example
-from coldchain.store.arrays import put_arrays
-from coldchain.targets.base import Plan
-from coldchain.targets.tflite import calibrating, reading
 
 BUDGETS = {"float16": 2e-3, "dynamic": 0.03, "int8": 0.05}
 IMAGES = [(floats(2, 12, 12, 32, seed=seed),) for seed in range(5)]
@@ -142,7 +136,7 @@ def test_activations_with_outliers_get_dynamic_ranges(tmp_path):
 
 @pytest.mark.parametrize("mode", ["dynamic", "int8"])
 @pytest.mark.parametrize("tied", [False, True])
-def test_examples_reveal_outlier_channels_which_stay_in_float(mode, tied, tmp_path):
+def test_examples_reveal_outlier_channels_which_are_evened_out(mode, tied, tmp_path):
     loudness = np.where(np.isin(np.arange(256), [3, 77]), 200, 1).astype("f")
     weights = kernel(256, 256) / loudness[:, None]
     seen, unseen = (floats(2, 8, 256, seed=seed) * loudness for seed in (0, 1))
@@ -233,16 +227,3 @@ def test_the_layer_at_fault_ranks_first_and_keeping_it_mends_the_model(mode, tmp
     assert write(tmp_path, function, ROWS, mode=mode, keep=(worst.name,)) == layers
     assert error(tmp_path, function, ROWS) < 0.04 < 0.3 < before
     assert stored_types(tmp_path)["float16"] == spiky.nbytes / 2
-
-
-def test_a_search_calibrates_once(tmp_path):
-    model = support.optimized(Model({DEFAULT_ENTRY: graph_of(cnn, IMAGES[0])}))
-    FORMAT.legalize(model)
-    plan = Plan(mode="int8", calibration=(Example(entry=DEFAULT_ENTRY, inputs=put_arrays({"x0": IMAGES[0][0]})),))
-    target = FORMAT.options(format="tflite", quantize="int8")
-    calibrating.calibrate.cache_clear()
-    for layer in FORMAT.write(model, tmp_path, target, plan, tmp_path):
-        FORMAT.write(model, tmp_path, target, plan.model_copy(update={"keep": (layer.name,)}), tmp_path)
-        assert error(tmp_path, cnn, *IMAGES[0]) < 0.05
-        assert "float16" in map(reading.dtype, parsed(tmp_path).tensors())
-    assert calibrating.calibrate.cache_info().misses == 1

@@ -10,8 +10,9 @@ from pydantic import model_validator
 
 from coldchain.config.target import WarehouseTarget
 from coldchain.errors import UnsupportedError
+from coldchain.quantization.plan import Plan
 from coldchain.results import Layer, Signature, Traced, Verdict
-from coldchain.targets.base import Description, Format, Plan, Runtime
+from coldchain.targets.base import Description, Format, Runtime
 
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model
@@ -38,6 +39,7 @@ class SavedModel(Format[SavedModelTarget]):
     title = "SavedModel"
     main_file = "saved_model.pb"
     modes: ClassVar[dict[str, int]] = {"int8": 8, "float16": 16, "none": 32}
+    improvable_modes = ("int8",)
     runtime_module = "coldchain.targets.saved_model.runtime"
     options = SavedModelTarget
 

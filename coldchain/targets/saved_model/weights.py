@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from coldchain.graph import constants, ops
-from coldchain.graph.ir import Model, Node, Value, in_order
-from coldchain.quantization import rounding
-from coldchain.results import Layer
+from coldchain.graph.ir import Node, Value, in_order
+from coldchain.quantization.quantizer import Quantizer
+from coldchain.quantization.rounding import FLOAT16, Storage
+from coldchain.quantization.weights import identity
 from coldchain.store.arrays import Array
-from coldchain.targets.base import Plan
 
 
 @dataclass(frozen=True)
@@ -47,44 +47,36 @@ def widen(codes: Value, scale: Value | None, dtype: str, after: list[Node]) -> V
 class Weights:
     """Evaluates and rounds each distinct constant once. `place` decides where a large tensor lies."""
 
-    def __init__(self, model: Model, plan: Plan, place: Callable[[Array, str], Value]) -> None:
-        self.layers: list[Layer] = []
-        self._plan = plan
+    def __init__(self, quantizer: Quantizer, place: Callable[[Array, str], Value]) -> None:
+        self._quantizer = quantizer
         self._place = place
-        self._roundable = rounding.weights(model) if plan.mode != "none" else {}
         self._by_identity: dict[str, Stored] = {}
         self._by_value: dict[Value, Stored] = {}
 
     def __getitem__(self, value: Value) -> Stored:
         if value not in self._by_value:
-            key = rounding.identity(value)
+            key = identity(value)
             if key not in self._by_identity:
                 self._by_identity[key] = self._store(value)
             self._by_value[value] = self._by_identity[key]
         return self._by_value[value]
 
     def _store(self, value: Value) -> Stored:
-        array, name = constants.evaluate(value), constants.label(value)
-        codes, scale = self._rounded(value, array) or (_as_saved(value, array), None)
+        codes, scale = self._rounded(value) or (_as_saved(value, constants.evaluate(value)), None)
+        name = constants.label(value)
         stored = self._place(codes, name) if codes.nbytes >= ops.LARGE_BYTES else inline(codes, name)
-        if codes.dtype == array.dtype:
-            return Stored(stored, value.dtype, all_zero=value.dtype.startswith("float") and not array.any())
+        if stored.dtype == value.dtype:
+            return Stored(stored, value.dtype, all_zero=value.dtype.startswith("float") and not codes.any())
         return Stored(opaque(stored), value.dtype, None if scale is None else inline(scale, f"{name}/int8_scale"))
 
-    def _rounded(self, value: Value, array: Array) -> tuple[Array, Array | None] | None:
-        weight = self._roundable.get(value)
-        if weight is None:
+    def _rounded(self, value: Value) -> tuple[Array, Array | None] | None:
+        if not (weight := self._quantizer.weights.get(value)):
             return None
-        result: tuple[Array, Array | None]
-        if self._plan.mode == "int8" and not rounding.has_sentinels(array):
-            rounded = rounding.symmetric(array, weight.axes)
-            result, error = (rounded.codes, rounded.scale), rounding.relative_error(array, rounded.widened())
-        elif self._plan.mode == "float16" and (half := rounding.to_float16(array)) is not None:
-            result, error = (half, None), rounding.relative_error(array, half)
-        else:
+        wanted = Storage("int8", weight.axes) if self._quantizer.plan.mode == "int8" else FLOAT16
+        storage = self._quantizer.choose(weight, [wanted])
+        if not storage or not (rounded := self._quantizer.rounded(weight, storage)):
             return None
-        self.layers.append(Layer(name=weight.name, size=weight.nbytes, error=error))
-        return None if weight.name in self._plan.keep else result
+        return rounded.codes, None if storage == FLOAT16 else rounded.scales
 
 
 def _as_saved(value: Value, array: Array) -> Array:

@@ -13,10 +13,11 @@ from tensorflow.python.framework.meta_graph import strip_graph_default_valued_at
 from coldchain.graph import constants
 from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.graph.to_tensorflow import GraphDefWriter
-from coldchain.quantization import rounding
+from coldchain.quantization.plan import Plan
+from coldchain.quantization.quantizer import Quantizer, quantizing
+from coldchain.quantization.weights import MIN_SIZE, identity
 from coldchain.results import Layer
 from coldchain.store import blobs
-from coldchain.targets.base import Plan
 from coldchain.targets.saved_model.assembling import assemble
 from coldchain.targets.saved_model.variables import VariablesFile
 from coldchain.targets.saved_model.weights import Weights, inline
@@ -35,12 +36,15 @@ def write(model: Model, plan: Plan, layout: str, folder: Path) -> list[Layer]:
     writer.graph_def = meta_graph.graph_def  # written in place, because a copy would double the weights
 
     variables = VariablesFile(folder)
-    fits_inline = _constant_bytes(model, plan) <= INLINE_LIMITS[layout]
-    weights = Weights(model, plan, inline if fits_inline else variables.place)
-    for name, graph in model.entries.items():
-        meta_graph.signature_def[name].CopyFrom(_signature(assemble(graph, weights), writer))
-    if model.initializer:
-        _add_initializer(assemble(model.initializer, weights), writer, meta_graph)
+    with quantizing(model, plan) as quantizer:
+        if plan.calibrated and plan.mode == "int8":
+            quantizer.balance()
+        fits_inline = _constant_bytes(model, quantizer) <= INLINE_LIMITS[layout]
+        weights = Weights(quantizer, inline if fits_inline else variables.place)
+        for name, graph in model.entries.items():
+            meta_graph.signature_def[name].CopyFrom(_signature(assemble(graph, weights), writer))
+        if model.initializer:
+            _add_initializer(assemble(model.initializer, weights), writer, meta_graph)
     variables.finish(writer, meta_graph)
 
     # An older TensorFlow refuses an attribute that it does not know, even at its default.
@@ -49,20 +53,20 @@ def write(model: Model, plan: Plan, layout: str, folder: Path) -> list[Layer]:
     for name, blob in model.assets.items():
         (folder / "assets").mkdir(exist_ok=True)
         shutil.copyfile(blobs.path(blob.digest), folder / "assets" / name)
-    return weights.layers
+    return list(quantizer.layers.values())
 
 
-def _constant_bytes(model: Model, plan: Plan) -> int:
+def _constant_bytes(model: Model, quantizer: Quantizer) -> int:
     """About what the constants take as stored, found without reading any."""
-    narrowed = {value for value, weight in rounding.weights(model).items() if weight.name not in plan.keep}
+    narrowed = {value for value, weight in quantizer.weights.items() if weight.name not in quantizer.plan.keep}
     sizes = {
-        rounding.identity(value): (value.size or 0)
+        identity(value): (value.size or 0)
         * np.dtype(value.dtype).itemsize
-        // (NARROWING[plan.mode] if value in narrowed else 1)
+        // (NARROWING[quantizer.plan.mode] if value in narrowed else 1)
         for root in model.roots()
         for graph in root.graphs()
         for value in constants.split(graph)[1]
-        if value.dtype != "string" and (value.size or 0) >= rounding.MIN_SIZE
+        if value.dtype != "string" and (value.size or 0) >= MIN_SIZE
     }
     return sum(sizes.values())
 

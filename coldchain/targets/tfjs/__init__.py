@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from coldchain.quantization.plan import Plan
 from coldchain.results import Layer, Signature, Traced, Verdict
-from coldchain.targets.base import Description, Format, Plan, Runtime
+from coldchain.targets.base import Description, Format, Runtime
 from coldchain.targets.tfjs.options import TFJSTarget
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ class TFJS(Format[TFJSTarget]):
     title = "TF.js"
     main_file = "model.json"
     modes: ClassVar[dict[str, int]] = {"uint8": 8, "uint16": 16, "float16": 16, "none": 32}
+    improvable_modes = ("uint8",)
     options = TFJSTarget
 
     def first_use(self) -> Callable[[], object] | None:

@@ -9,10 +9,12 @@ from pathlib import Path
 from coldchain.errors import UnsupportedError
 from coldchain.graph import constants
 from coldchain.graph.ir import Model, Value
-from coldchain.quantization import rounding
+from coldchain.quantization.plan import Plan
+from coldchain.quantization.quantizer import quantizing
+from coldchain.quantization.weights import identity
 from coldchain.results import Layer
-from coldchain.targets.base import Plan
-from coldchain.targets.tfjs import quantizing, topology
+from coldchain.targets.tfjs import topology
+from coldchain.targets.tfjs.quantizing import ladder
 from coldchain.targets.tfjs.reading import ENTRY_POINTS, MAIN_FILE
 
 
@@ -27,7 +29,7 @@ def write(model: Model, plan: Plan, folder: Path) -> list[Layer]:
     stored: dict[str, Value] = {}
 
     def weight_name(value: Value) -> str:
-        name = f"weights/{rounding.identity(value)[:16]}"
+        name = f"weights/{identity(value)[:16]}"
         stored.setdefault(name, value)
         return name
 
@@ -36,12 +38,11 @@ def write(model: Model, plan: Plan, folder: Path) -> list[Layer]:
     if unknown := converter.validate(graph_def, skip_op_check=False, strip_debug_ops=False):
         raise UnsupportedError(f"tensorflowjs does not accept {', '.join(sorted(unknown))}. Leave `writer` out.")
 
-    layers, names_by_type = [], dict[str, list[str]]()
-    for weight in dict.fromkeys(rounding.weights(model).values()):
-        quantized, layer = quantizing.quantize(weight, plan, factors="none")
-        layers += [layer] if layer else []
-        if quantized:
-            names_by_type.setdefault(quantized.quantization["dtype"], []).append(weight_name(weight.value))
+    names_by_type: dict[str, list[str]] = {}
+    with quantizing(model, plan) as quantizer:
+        for weight in dict.fromkeys(quantizer.weights.values()):
+            if storage := quantizer.choose(weight, ladder(weight, plan.mode, by_channel=False)):
+                names_by_type.setdefault(storage.dtype, []).append(weight_name(weight.value))
 
     converter.write_artifacts(
         MessageToDict(graph_def),
@@ -53,4 +54,4 @@ def write(model: Model, plan: Plan, folder: Path) -> list[Layer]:
         initializer_graph_def=ParseDict(document.get("modelInitializer", {}), tf.compat.v1.GraphDef()),
         metadata=document["userDefinedMetadata"] | {ENTRY_POINTS: {entry: MAIN_FILE}},
     )
-    return layers
+    return list(quantizer.layers.values())

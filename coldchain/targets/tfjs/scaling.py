@@ -7,28 +7,17 @@ from collections.abc import Callable, Mapping
 from coldchain.graph import constants, ops
 from coldchain.graph.families import like
 from coldchain.graph.ir import Graph, Model, Node, Value
-from coldchain.quantization import rounding
 from coldchain.store.arrays import Array
-from coldchain.targets.tfjs.quantizing import Factors
 
-DENSE = (("MatMul", 1), ("_FusedMatMul", 1))
-
-
-def dense_layers(model: Model, weights: Mapping[Value, rounding.Weight]) -> set[rounding.Weight]:
-    """The weights that are only ever the right side of a product."""
-    nodes = model.all_nodes()
-    others = {
-        weights.get(value) for node in nodes for at, value in enumerate(node.inputs) if (node.op, at) not in DENSE
-    }
-    return {weight for weight in weights.values() if weight not in others}
+DEPTHWISE = ("DepthwiseConv2dNative", "FusedDepthwiseConv2dNative")
 
 
-def scaled(model: Model, factors: Mapping[Value, Factors]) -> Model:
+def scaled(model: Model, factors: Mapping[Value, Array]) -> Model:
     """A copy of the model in which each of these constants is multiplied by its factors."""
     return Model({name: _copy(graph, factors) for name, graph in model.entries.items()}, model.initializer)
 
 
-def _copy(graph: Graph, factors: Mapping[Value, Factors]) -> Graph:
+def _copy(graph: Graph, factors: Mapping[Value, Array]) -> Graph:
     copies: dict[Value, Value] = {}
     for node in constants.split(graph)[0]:
         attrs = {key: _copy(attr, factors) if isinstance(attr, Graph) else attr for key, attr in node.attrs.items()}
@@ -40,17 +29,13 @@ def _copy(graph: Graph, factors: Mapping[Value, Factors]) -> Graph:
     )
 
 
-def _with_factors(node: Node, factors: Mapping[Value, Factors]) -> list[Value]:
+def _with_factors(node: Node, factors: Mapping[Value, Array]) -> list[Value]:
     places = [at for at, value in enumerate(node.inputs) if value in factors]
-    found = {at: factors[node.inputs[at]] for at in places}
-    if 1 in found and found[1].rows is not None:  # x (f w) = (x f) w
-        left = _running(node.inputs[0]) if constants.is_constant(node.inputs[0]) else node.inputs[0]
-        node.inputs[0] = _times(left, found[1].rows)
     rule = RULES.get((node.op, places[0])) if len(places) == 1 else None
-    if rule and (result := rule(node, found[places[0]].channels)):
+    if rule and (result := rule(node, factors[node.inputs[places[0]]])):
         return [result]
     for at in places if node.op != "Shape" else ():
-        node.inputs[at] = _times(_running(node.inputs[at]), found[at].channels)
+        node.inputs[at] = _times(_running(node.inputs[at]), factors[node.inputs[at]])
     return node.outputs
 
 
@@ -67,7 +52,7 @@ def _times(x: Value, factors: Array | Value) -> Value:
 
 def _columns(node: Node, factors: Array) -> Value | None:
     """relu(x (w f) + b) = relu(x w + b / f) f, since f > 0. Relu6 has to come after."""
-    channels = factors.shape[-2:] if node.op in rounding.DEPTHWISE else factors.shape[-1:]
+    channels = factors.shape[-2:] if node.op in DEPTHWISE else factors.shape[-1:]
     if not factors.size == math.prod(channels) == node.output.shape[-1]:
         return None
     row = factors.reshape(-1)
@@ -104,7 +89,7 @@ def _sliced(node: Node, factors: Array) -> Value | None:
 
 # By op, and the weight's position among its operands.
 RULES: dict[tuple[str, int], Callable[[Node, Array], Value | None]] = {
-    **{(op, 1): _columns for op in (*rounding.CONVOLUTIONS, *rounding.DEPTHWISE, "MatMul", "_FusedMatMul")},
+    **{(op, 1): _columns for op in ("Conv2D", "Conv3D", "_FusedConv2D", *DEPTHWISE, "MatMul", "_FusedMatMul")},
     ("MatMul", 0): _rows,
     ("GatherNd", 0): _picked,
     ("Slice", 0): _sliced,

@@ -12,7 +12,7 @@ import numpy as np
 
 from coldchain.graph import constants
 from coldchain.graph.ir import Model, Value
-from coldchain.quantization import rounding
+from coldchain.quantization.weights import identity
 from coldchain.store.arrays import Array
 
 SHARD_BYTES = 4 * 2**20  # small enough for browsers to cache
@@ -42,7 +42,7 @@ class Shards:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._key = cache(rounding.identity)
+        self._key = cache(identity)
         self._users: dict[str, set[str]] = defaultdict(set)
         self._names: dict[str, str] = {}
         self._groups: dict[frozenset[str], Group] = {}

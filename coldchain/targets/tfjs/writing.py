@@ -6,20 +6,24 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
-from coldchain import progress
 from coldchain.graph.ir import DEFAULT_ENTRY, Model, Value
-from coldchain.quantization import rounding
+from coldchain.quantization.plan import Plan
+from coldchain.quantization.quantizer import Quantizer, quantizing
 from coldchain.results import Layer
-from coldchain.targets.base import Plan
-from coldchain.targets.tfjs import quantizing, scaling, topology
+from coldchain.store.arrays import Array
+from coldchain.targets.tfjs import scaling, topology
+from coldchain.targets.tfjs.quantizing import encode
 from coldchain.targets.tfjs.reading import ENTRY_POINTS, MAIN_FILE
 from coldchain.targets.tfjs.shards import Shards
 
 
 def write(model: Model, plan: Plan, folder: Path) -> list[Layer]:
     shards = Shards(folder)
-    shards.survey(model)
-    layers, factors = _store_quantized(model, plan, shards)
+    with quantizing(model, plan) as quantizer:
+        if plan.mode == "uint8":
+            quantizer.balance()
+        shards.survey(model)
+        factors = _store_quantized(quantizer, shards)
     if factors:
         model = scaling.scaled(model, factors)
         shards.survey(model)
@@ -30,24 +34,18 @@ def write(model: Model, plan: Plan, folder: Path) -> list[Layer]:
         document["userDefinedMetadata"][ENTRY_POINTS] = files
         document["weightsManifest"] = shards.manifest(entry)
         (folder / files[entry]).write_text(json.dumps(document, separators=(",", ":"), allow_nan=False))
-    return layers
+    return list(quantizer.layers.values())
 
 
-def _store_quantized(model: Model, plan: Plan, shards: Shards) -> tuple[list[Layer], dict[Value, quantizing.Factors]]:
-    """The layers, and the per-channel factors that the graph still has to apply."""
-    weights = rounding.weights(model) if plan.mode != "none" else {}
-    distinct = dict.fromkeys(weights.values())
-    dense = scaling.dense_layers(model, weights)
-    layers, factors = [], {}
-    for done, weight in enumerate(distinct):
-        progress.say(f"{plan.mode}: weight {done + 1} of {len(distinct)}")
-        quantized, layer = quantizing.quantize(weight, plan, "rows too" if weight in dense else "channels")
-        layers += [layer] if layer else []
-        if quantized:
-            shards.store(weight.value, quantized.codes, quantized.quantization)
-            if quantized.factors is not None:
-                factors[weight] = quantized.factors
-    return layers, {value: factors[weight] for value, weight in weights.items() if weight in factors}
+def _store_quantized(quantizer: Quantizer, shards: Shards) -> dict[Value, Array]:
+    """Returns the per-channel factors that the graph still has to apply."""
+    factors = {}
+    for weight in dict.fromkeys(quantizer.weights.values()):
+        if encoded := encode(quantizer, weight):
+            shards.store(weight.value, encoded.codes, encoded.quantization)
+            if encoded.factors is not None:
+                factors[weight] = encoded.factors
+    return {value: factors[weight] for value, weight in quantizer.weights.items() if weight in factors}
 
 
 def _file_names(entries: Iterable[str]) -> dict[str, str]:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 from pydantic import model_validator
 
 from coldchain.config.target import WarehouseTarget
+from coldchain.quantization.plan import Plan
 from coldchain.results import Layer, Signature, Traced, Verdict
-from coldchain.targets.base import Description, Format, Plan, Runtime
+from coldchain.targets.base import Description, Format, Runtime
 
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model
@@ -39,7 +40,7 @@ class TFLite(Format[TFLiteTarget]):
     main_file = MAIN_FILE
     modes: ClassVar[dict[str, int]] = {"none": 32, "float16": 16, "dynamic": 8, "int8": 8}
     calibrated_modes = ("int8",)
-    improvable_modes = ("dynamic",)  # examples reveal outlier channels
+    improvable_modes = ("dynamic",)
     runtime_module = "coldchain.targets.tflite.runtime"
     options = TFLiteTarget
 
@@ -47,6 +48,16 @@ class TFLite(Format[TFLiteTarget]):
         from coldchain.targets.tflite.legalizing import legalize
 
         legalize(model)
+
+    def probed(self, model: Model) -> Model:
+        from coldchain.quantization import statistics, weights
+        from coldchain.targets.tflite import calibrating, writing
+        from coldchain.targets.tflite.weights import OPERATORS
+
+        integers = [value for graph in model.entries.values() for value in calibrating.candidates(graph)]
+        probes = statistics.probed(model, weights.find(model, OPERATORS).values(), integers)
+        writing.translate(probes)
+        return probes
 
     def write(self, model: Model, prepared: Path, target: TFLiteTarget, plan: Plan, folder: Path) -> list[Layer]:
         from coldchain.targets.tflite.writing import write

@@ -1,31 +1,19 @@
 """The ranges of activations on the examples."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
-from coldchain import progress
-from coldchain.graph import constants, ops
-from coldchain.graph.ir import Graph, Model, Value
-from coldchain.results import Example
-from coldchain.store.arrays import Array, read_arrays
-from coldchain.store.home import scratch
-from coldchain.targets.tflite import MAIN_FILE, flatbuffer
+from coldchain.graph import constants
+from coldchain.graph.ir import Graph, Value
+from coldchain.quantization.statistics import Seen
+from coldchain.store.arrays import Array
 from coldchain.targets.tflite.builtins import LAYERS, MOVING, RESCALING
-from coldchain.targets.tflite.runtime import LiteRT
 from coldchain.targets.tflite.tensors import Grid
 
 HEADROOM = 1.5  # divided by the number of examples
 MAX_HEADROOM = 0.5
-STATISTICS = ("low", "high", "power", "peaks")
-OUTLIER_RATIO = 3  # to the peak that nine channels in ten stay under
-MAX_OUTLIERS = 4
-MIN_WIDTH = 128  # narrower layers would grow too much by setting channels apart
 
 
 @dataclass(frozen=True)
@@ -33,7 +21,6 @@ class Range:
     low: float  # with headroom, and including zero
     high: float
     typical: float  # the root mean square on a quiet example
-    outliers: tuple[int, ...] = ()  # of a dense layer's input: the few channels that dwarf the others
 
     @property
     def reach(self) -> float:
@@ -51,27 +38,7 @@ class Range:
         return Grid(np.array([scale], np.float32), round(-self.low / scale) - 128)
 
 
-@lru_cache(maxsize=1)  # a precision search writes one model many times
-def calibrate(model: Model, examples: tuple[Example, ...]) -> dict[Value, Range]:
-    """Run the float model with reductions attached, so that no activation outlives its use."""
-    if not examples:
-        return {}
-    watched = {name: _candidates(graph) for name, graph in model.entries.items()}
-    probes = {name: _probe(model.entries[name], values) for name, values in watched.items() if values}
-    seen: dict[Value, list[list[Array]]] = defaultdict(list)
-    if examples := tuple(example for example in dict.fromkeys(examples) if example.entry in probes):
-        with scratch() as folder, closing(LiteRT()) as runtime:
-            flatbuffer.save(Model(probes, model.initializer), folder / MAIN_FILE)
-            runtime.load(folder)
-            for number, example in enumerate(examples, 1):
-                progress.say(f"calibrating on example {number} of {len(examples)}")
-                outputs = runtime.call(example.entry, read_arrays(example.inputs)).outputs
-                for position, value in enumerate(watched[example.entry]):
-                    seen[value].append([outputs[f"{kind}.{position}"] for kind in STATISTICS])
-    return {value: _range(rows) for value, rows in seen.items()}
-
-
-def _candidates(graph: Graph) -> list[Value]:
+def candidates(graph: Graph) -> list[Value]:
     """The values that could become int8, in the order that they are computed."""
     running, _ = constants.split(graph)
     reached = {*graph.inputs.values()}
@@ -89,38 +56,12 @@ def _candidates(graph: Graph) -> list[Value]:
     return [value for value in values if value in wanted and value.dtype == "float32"]
 
 
-def _probe(graph: Graph, values: Sequence[Value]) -> Graph:
-    def reduced(op: str, x: Value, kept: int = 0) -> Value:
-        return ops.emit(op, [x, ops.vector(range(x.rank - kept))], "float32", x.shape[x.rank - kept :])
-
-    widths = {node.inputs[0]: node.inputs[1].shape[1] for node in graph.nodes() if node.op == "FULLY_CONNECTED"}
-    outputs: dict[str, Value] = {}
-    for position, x in enumerate(values):
-        by_channel = x in widths
-        if not x.inferred_shape or x.rank > 4:
-            width = widths.get(x) or 1
-            x = ops.emit("RESHAPE", [x, ops.vector([-1, width])], "float32", (x.size and x.size // width, width))
-        squares = ops.elementwise("SQUARE", x)
-        low, high, power = reduced("REDUCE_MIN", x), reduced("REDUCE_MAX", x), reduced("MEAN", squares)
-        peaks = reduced("REDUCE_MAX", squares, kept=1) if by_channel else ops.elementwise("SQUARE", high)
-        outputs |= {f"{kind}.{position}": y for kind, y in zip(STATISTICS, (low, high, power, peaks), strict=True)}
-    return Graph(graph.inputs, outputs)
-
-
-def _range(rows: Sequence[Sequence[Array]]) -> Range:
-    lows, highs, powers, squared_peaks = (np.array(column, np.float64) for column in zip(*rows, strict=True))
+def range_of(seen: Seen) -> Range:
+    powers = seen.squares.mean(1)
     if np.isnan(powers).any():
         return Range(math.nan, math.nan, math.nan)
     typical = math.sqrt(min(powers[powers > 0], default=0.0))
-    return Range(-_bound(-lows), _bound(highs), typical, _outliers(np.sqrt(squared_peaks.max(0))))
-
-
-def _outliers(peaks: Array) -> tuple[int, ...]:
-    if peaks.size < MIN_WIDTH or not np.isfinite(peaks).all():
-        return ()
-    ordinary = np.quantile(peaks, 0.9)
-    loudest = np.argsort(-peaks, kind="stable")[:MAX_OUTLIERS]
-    return tuple(int(channel) for channel in loudest if peaks[channel] > OUTLIER_RATIO * ordinary > 0)
+    return Range(-_bound(-seen.lows.min(1)), _bound(seen.highs.max(1)), typical)
 
 
 def _bound(extremes: Array) -> float:

@@ -10,7 +10,6 @@ from coldchain.errors import GateError
 from coldchain.results import Verdict
 from coldchain.targets.tflite import reading
 from coldchain.targets.tflite.builtins import LAYERS
-from coldchain.targets.tflite.tensors import OUTLIERS
 
 MAX_SCALE = 1e6  # calibrating a mask of -1e9 as data gives 3.9e6
 MIN_SCALE = float(np.finfo(np.float32).smallest_normal)
@@ -69,14 +68,10 @@ def _layer_forms(file: reading.File) -> Counter[str]:
     forms: Counter[str] = Counter()
     for subgraph in file.model.subgraphs:
         for operator in subgraph.operators or ():
-            if file.op(operator) in LAYERS and not _is_for_outliers(subgraph.tensors[operator.inputs[1]]):
+            if file.op(operator) in LAYERS:
                 result, weights = (
                     reading.dtype(subgraph.tensors[at]) for at in (operator.outputs[0], operator.inputs[1])
                 )
                 kind = "with calibrated ranges" if result == "int8" else "with dynamic ranges"
                 forms[f"in int8 {kind}" if weights == "int8" else "computed in float"] += 1
     return forms
-
-
-def _is_for_outliers(weights: Any) -> bool:
-    return reading.text(weights.name).startswith(OUTLIERS)

@@ -127,7 +127,6 @@ class _Writer:
             options = {
                 name: self._positions[value] if isinstance(value, Graph) else value
                 for name, value in node.attrs.items()
-                if name != tensors.QUANTIZATION
             }
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{table}Options")
             operator.builtinOptions = getattr(schema, f"{table}OptionsT")(**options)

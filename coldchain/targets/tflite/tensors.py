@@ -8,15 +8,11 @@ import numpy as np
 
 from coldchain.graph import constants
 from coldchain.graph.ir import Node, Value
-from coldchain.quantization.rounding import identity
+from coldchain.quantization.weights import identity
 from coldchain.store.arrays import Array
 
 STORED = "Stored"
-"""The op of a constant that is encoded while it is written."""
-QUANTIZATION = "quantization"
-"""The attribute that holds the `Grid` of a node's result."""
-OUTLIERS = "outlier channels"
-"""The name of the small float weights that take a layer's loudest inputs round its int8 ones."""
+"""The op of a constant that is read while it is written."""
 BLOCK_ELEMENTS = 2**17
 
 
@@ -42,52 +38,55 @@ class Payload:
     chunks: Callable[[], Iterator[bytes | memoryview]]
 
 
-Encoder = Callable[[Array, slice], Array]
-"""Encodes a block, given the rows of the whole tensor that it covers."""
+@dataclass(eq=False, repr=False)
+class Encoded(Value):
+    """A result whose integers have a meaning, or a `Stored` constant with its bytes."""
+
+    grid: Grid | None = None
+    payload: Payload | None = None
+
+
+def encoded(node: Node, grid: Grid | None, payload: Payload | None = None) -> Value:
+    """The result of a node that nothing uses yet."""
+    node.outputs = [Encoded(node, 0, node.output.dtype, node.output.inferred_shape, grid, payload)]
+    return node.output
 
 
 def grid_of(value: Value) -> Grid | None:
-    return value.node.attrs.get(QUANTIZATION)
+    return value.grid if isinstance(value, Encoded) else None
 
 
 def payload_of(value: Value) -> Payload | None:
-    if value.op == STORED:
-        payload: Payload = value.node.attrs["payload"]
-        return payload
+    if isinstance(value, Encoded) and value.payload:
+        return value.payload
     if not constants.is_constant(value):
         return None
     if value.dtype == "string":
         data = _packed_strings(constants.evaluate(value))
         return Payload(data, len(data), lambda: iter([data]))
-    return _encoded(value, value.dtype, lambda block, rows: block, None)
+    return _payload(value, value.dtype, identity(value), lambda: constants.evaluate(value))
 
 
-def stored(source: Value, dtype: str, encode: Encoder, variant: Hashable = None, grid: Grid | None = None) -> Value:
-    """A constant in another type. `variant` tells apart encodings of one source in one type."""
-    attrs = {"payload": _encoded(source, dtype, encode, variant), QUANTIZATION: grid}
-    return Node(STORED, [], [(dtype, source.shape)], attrs, constants.label(source)).output
+def stored(source: Value, dtype: str, key: Hashable, read: Callable[[], Array], grid: Grid | None) -> Value:
+    """A constant in another type, which is read only as it is written."""
+    node = Node(STORED, [], [(dtype, source.shape)], name=constants.label(source))
+    return encoded(node, grid, _payload(source, dtype, key, read))
 
 
 def small(array: Array, dtype: str, grid: Grid | None = None, name: str = "") -> Value:
     """A constant that is made while writing, such as a bias or scales. It never goes to the store."""
-    attrs = {"value": array.astype(dtype), QUANTIZATION: grid}
-    return Node("Const", [], [(dtype, array.shape)], attrs, name).output
+    return encoded(Node("Const", [], [(dtype, array.shape)], {"value": array.astype(dtype)}, name), grid)
 
 
-def blocks(array: Array) -> Iterator[tuple[Array, slice]]:
-    """A tensor's rows, few enough at a time to stay in the processor's cache."""
-    array = np.atleast_1d(array)
-    step = max(1, BLOCK_ELEMENTS // max(1, math.prod(array.shape[1:])))
-    for start in range(0, len(array), step):
-        yield array[start : start + step], slice(start, start + step)
-
-
-def _encoded(source: Value, dtype: str, encode: Encoder, variant: Hashable) -> Payload:
+def _payload(like: Value, dtype: str, key: Hashable, read: Callable[[], Array]) -> Payload:
     def chunks() -> Iterator[memoryview]:
-        for block, rows in blocks(constants.evaluate(source)):
-            yield np.ascontiguousarray(encode(block, rows), dtype).reshape(-1).view(np.uint8).data
+        """Few enough rows at a time to stay in the processor's cache."""
+        array = np.atleast_1d(read())
+        step = max(1, BLOCK_ELEMENTS // max(1, math.prod(array.shape[1:])))
+        for start in range(0, len(array), step):
+            yield np.ascontiguousarray(array[start : start + step], dtype).reshape(-1).view(np.uint8).data
 
-    return Payload((identity(source), dtype, variant), (source.size or 0) * np.dtype(dtype).itemsize, chunks)
+    return Payload(key, (like.size or 0) * np.dtype(dtype).itemsize, chunks)
 
 
 def _packed_strings(array: Array) -> bytes:

@@ -1,92 +1,149 @@
-"""Weights in fewer bits. Each is read once for its ranges, and again, a block at a time, as it is written."""
+"""A copy of a legalized graph with its weights in fewer bits.
 
-import math
-from collections import Counter
-from dataclasses import dataclass
-from functools import cache, lru_cache
+A layer with int8 weights runs with dynamic ranges where that is safe: the runtime rounds its float input by the
+range that it has on each call. Any other weight is widened before a float op.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from coldchain.graph import constants
-from coldchain.graph.ir import Model, Node, Value
-from coldchain.quantization import rounding
+from coldchain.graph import constants, ops
+from coldchain.graph.ir import Graph, Node, Value
+from coldchain.quantization.quantizer import Quantizer
+from coldchain.quantization.rounding import FLOAT16, Storage
+from coldchain.quantization.weights import Operator, Operators, each, use_of
 from coldchain.store.arrays import Array
-from coldchain.targets.tflite import tensors
-from coldchain.targets.tflite.builtins import BUILTINS, LAYERS
+from coldchain.targets.tflite import hazards, tensors
 from coldchain.targets.tflite.tensors import Grid
 
-LOOKUPS = ("GATHER", "GATHER_ND", "SLICE", "STRIDED_SLICE")
 # A weight that is only added or multiplied in is no larger than an activation, and its errors do not average out.
-HALF_ONLY = ("ADD", "SUB", "MUL", "CONCATENATION", "BROADCAST_TO", "TILE", "RESHAPE", "TRANSPOSE")
-FLOAT16_ERROR = 2.1e-4  # the root mean square of rounding to 11 bits
-LEAST_PEAK = 2.0**-24  # of the tensor's greatest, so that an all-zero channel has a sane scale too
+HALF_ONLY = "ADD SUB MUL CONCATENATION BROADCAST_TO TILE RESHAPE TRANSPOSE"
+OPERATORS: Operators = {
+    "CONV_2D": Operator("layer", "owwi"),
+    "DEPTHWISE_CONV_2D": Operator("layer", "iwwo"),
+    "FULLY_CONNECTED": Operator("layer", "oi"),
+    "TRANSPOSE_CONV": Operator("layer", "oiii", x=2),
+    "CONV_3D": Operator("layer", "wwwio"),
+    "CONV_3D_TRANSPOSE": Operator("layer", "iiioi", x=2),
+    "BATCH_MATMUL": Operator("product"),
+    "GATHER": Operator("gather"),
+    **each(f"GATHER_ND SLICE STRIDED_SLICE {HALF_ONLY}", Operator("other")),
+}
+DYNAMIC_OPTIONS: dict[str, dict[str, object]] = {"FULLY_CONNECTED": {"asymmetricQuantizeInputs": True}, "CONV_2D": {}}
+MIN_CHANNELS = 8  # integer convolutions work on this many inputs at a time, so an image's three are faster in float
 
 
-@dataclass(frozen=True, eq=False)
-class Survey:
-    peaks: Array  # each channel's greatest magnitude, broadcasting against the weight
-    error: float  # relative, of rounding to int8
-    fits_int8: bool
-    fits_float16: bool
+class Copy:
+    def __init__(self, quantizer: Quantizer, graph: Graph) -> None:
+        self.quantizer = quantizer
+        self.original = graph
+        self.masks = hazards.masks(graph) if quantizer.plan.mode != "float16" else set()
+        self.plain: dict[Value, Value] = {}
+        self.widened: dict[tuple[Value, Storage], Value] = {}
+
+    def build(self) -> Graph:
+        inputs = {name: self._input(name, value) for name, value in self.original.inputs.items()}
+        for node in constants.split(self.original)[0]:
+            if node.op != "Placeholder":
+                self._copy(node)
+        outputs = {name: self._output(name, value) for name, value in self.original.outputs.items()}
+        return Graph(inputs, outputs, [self._plain(node.output).node for node in self.original.effects])
+
+    def _input(self, name: str, value: Value) -> Value:
+        return self.plain.setdefault(value, ops.placeholder(value.dtype, value.inferred_shape, name))
+
+    def _output(self, name: str, value: Value) -> Value:
+        return self._plain(value)
+
+    def _plain(self, value: Value) -> Value:
+        return self.plain.get(value, value)  # what is not there is a constant
+
+    def _copy(self, node: Node) -> None:
+        if result := self._dynamic_layer(node) or self._lookup(node):
+            self.plain[node.output] = result
+            return
+        attrs = {
+            name: Copy(self.quantizer, attr).build() if isinstance(attr, Graph) else attr
+            for name, attr in node.attrs.items()
+        }
+        inputs = [self._operand(node, position) for position in range(len(node.inputs))]
+        copy = Node(node.op, inputs, [(out.dtype, out.inferred_shape) for out in node.outputs], attrs, node.name)
+        self.plain.update(zip(node.outputs, copy.outputs, strict=True))
+
+    def _storage(self, node: Node, position: int, noise: float = 0.0) -> Storage | None:
+        """How an operand is stored, if it is a weight in fewer bits."""
+        weight = self.quantizer.weights.get(node.inputs[position])
+        if not weight or not (use := use_of(node, position, OPERATORS)):
+            return None
+        axes = use.axes if _is_row_lookup(node) else use.axes[-1:]  # the file has scales along one axis
+        is_input = OPERATORS[node.op].kind == "layer" and position != 1
+        half_only = self.quantizer.plan.mode == "float16" or node.op in HALF_ONLY.split() or is_input
+        return self.quantizer.choose(weight, [FLOAT16] if half_only else [Storage("int8", axes), FLOAT16], noise)
+
+    def _stored(
+        self, value: Value, storage: Storage, least: Array | None = None, grid: Grid | None = None
+    ) -> tuple[Value, Array]:
+        """A weight's codes and its scales. Unless `grid` says otherwise, the file has those beside the codes."""
+        weight = self.quantizer.weights[value]
+
+        def read() -> tuple[Array, Array]:
+            rounded = self.quantizer.rounded(weight, storage, least)
+            assert rounded
+            return rounded.codes, rounded.scales
+
+        scales = read()[1]
+        grid = grid or (Grid(scales.ravel(), axis=storage.axes[-1]) if storage.axes else None)
+        key = (weight.name, storage, scales.tobytes())
+        return tensors.stored(value, storage.dtype, key, lambda: read()[0], grid), scales
+
+    def _dynamic_layer(self, node: Node) -> Value | None:
+        if node.op not in DYNAMIC_OPTIONS or node.inputs[0] in self.masks or constants.is_constant(node.inputs[0]):
+            return None
+        (x, weight, *bias), storage = node.inputs, self._storage(node, 1)
+        if not storage or storage == FLOAT16 or x.shape[-1] != weight.shape[-1] or is_narrow(node):
+            return None
+        operands = [self._plain(x), self._stored(weight, storage)[0], *map(self._plain, bias)]
+        return like(node.output, node.op, operands, node.attrs | DYNAMIC_OPTIONS[node.op])
+
+    def _lookup(self, node: Node) -> Value | None:
+        """Only the rows that are looked up are widened, each by its own scale."""
+        storage = self._storage(node, 0) if _is_row_lookup(node) else None
+        if not storage or storage == FLOAT16:
+            return None
+        table, indices, axis = node.inputs[0], self._plain(node.inputs[1]), node.attrs["axis"] % node.inputs[0].rank
+        unit = Grid(np.ones(1, np.float32))
+        codes, scales = self._stored(table, storage, grid=unit)
+        rows = on_grid("GATHER", [codes, indices], node.output, unit, node.attrs)
+        if scales.shape[axis] == 1:
+            picked = tensors.small(scales.reshape(scales.shape[axis + 1 :]), "float32")
+        else:
+            shape = (*scales.shape[:axis], *indices.shape, *scales.shape[axis + 1 :])
+            picked = ops.emit("GATHER", [tensors.small(scales, "float32"), indices], "float32", shape, **node.attrs)
+        return like(node.output, "MUL", [like(node.output, "DEQUANTIZE", [rows]), picked])
+
+    def _operand(self, node: Node, position: int) -> Value:
+        weight, storage = node.inputs[position], self._storage(node, position)
+        if not storage:
+            return self._plain(weight)
+        if (weight, storage) not in self.widened:
+            self.widened[weight, storage] = like(weight, "DEQUANTIZE", [self._stored(weight, storage)[0]])
+        return self.widened[weight, storage]
 
 
-def channel_axes(consumer: Node, position: int) -> tuple[int, ...] | None:
-    """The axes along which a weight gets its scales: none for float16 only, and None if it must stay exact."""
-    last = consumer.inputs[position].rank - 1
-    if consumer.op in LAYERS and position == 1:
-        return (LAYERS[consumer.op].channel_axis,)
-    if consumer.op == "BATCH_MATMUL":
-        return (last if consumer.attrs["adjY" if position else "adjX"] != bool(position) else last - 1,)
-    if is_row_lookup(consumer):
-        axis = consumer.attrs["axis"] % (last + 1)
-        return (axis, last) if last > max(axis, 1) else (axis,)
-    if consumer.op in LOOKUPS or consumer.op.startswith("CONV_3D"):
-        return (last,)
-    return () if consumer.op in (*HALF_ONLY, *LAYERS) else None
+def is_narrow(layer: Node) -> bool:
+    return layer.op == "CONV_2D" and (layer.inputs[1].shape[-1] or 0) < MIN_CHANNELS
 
 
-def is_row_lookup(node: Node) -> bool:
+def like(value: Value, op: str, operands: Sequence[Value], attrs: dict[str, object] | None = None) -> Value:
+    return Node(op, operands, [("float32", value.inferred_shape)], attrs, value.node.name).output
+
+
+def on_grid(
+    op: str, operands: Sequence[Value], like: Value, grid: Grid | None, attrs: dict[str, object] | None = None
+) -> Value:
+    return tensors.encoded(Node(op, operands, [("int8", like.inferred_shape)], attrs, like.node.name), grid)
+
+
+def _is_row_lookup(node: Node) -> bool:
     return node.op == "GATHER" and not node.attrs["batchDims"]
-
-
-class Weights:
-    """A model's large constants, and what is known of them. It outlives one `write`: a search makes many."""
-
-    def __init__(self, model: Model) -> None:
-        self.names = {value: weight.name for value, weight in rounding.weights(model, channel_axes).items()}
-        self.survey = cache(survey)
-        uses = Counter(self.names.get(x) for node in model.all_nodes() if node.op in BUILTINS for x in node.inputs)
-        self.shared = {value for value, name in self.names.items() if uses[name] > 1}
-
-
-@lru_cache(maxsize=1)
-def weights_of(model: Model) -> Weights:
-    return Weights(model)
-
-
-def as_float16(weight: Value) -> Value:
-    return tensors.stored(weight, "float16", lambda block, rows: block)
-
-
-def as_int8(weight: Value, scales: Array, grid: Grid | None = None) -> Value:
-    """`scales` broadcast against the weight. Unless `grid` says otherwise, the file has them along their one axis."""
-
-    def encode(block: Array, rows: slice) -> Array:
-        steps = block / (scales[rows] if len(scales) > 1 else scales)
-        return np.rint(steps, out=steps).astype(np.int8)
-
-    grid = grid or Grid(scales.ravel(), axis=int(np.argmax(scales.shape)))
-    return tensors.stored(weight, "int8", encode, (scales.shape, scales.tobytes()), grid)
-
-
-def survey(weight: Value, axes: tuple[int, ...]) -> Survey:
-    array = constants.evaluate(weight)
-    others = tuple(axis for axis in range(array.ndim) if axis not in axes)
-    peaks = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True))
-    if rounding.has_sentinels(peaks):
-        return Survey(peaks, 0.0, fits_int8=False, fits_float16=rounding.to_float16(array) is not None)
-    fits_float16 = rounding.to_float16(peaks) is not None
-    flat = array.ravel("K")
-    power = float(flat @ flat) / flat.size
-    error = math.sqrt(float(np.mean(np.square(peaks / 127))) / 12 / power) if power else 0.0
-    return Survey(np.maximum(peaks, peaks.max() * LEAST_PEAK or 1), error, bool(power), fits_float16)

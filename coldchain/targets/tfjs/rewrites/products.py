@@ -7,7 +7,7 @@ from coldchain.graph.decompositions.compounds import untransposed
 from coldchain.graph.families import like
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewriting import Rewrite, rewrite
-from coldchain.quantization import rounding
+from coldchain.quantization.weights import identity
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
 
 FEW_PRODUCTS = 2**15  # the slow kernel does as many in the time that the ops around a fast one take
@@ -15,7 +15,7 @@ FEW_PRODUCTS = 2**15  # the slow kernel does as many in the time that the ops ar
 
 def share_tied_tables(model: Model) -> Rewrite:
     nodes = [node for node in model.all_nodes() if node.op == "GatherV2" and constants.is_constant(node.inputs[0])]
-    tables = {rounding.identity(node.inputs[0]) for node in nodes if (node.inputs[0].size or 0) * 4 >= ops.LARGE_BYTES}
+    tables = {identity(node.inputs[0]) for node in nodes if (node.inputs[0].size or 0) * 4 >= ops.LARGE_BYTES}
 
     @rewrite("MatMul")
     def tied_table_on_the_left(node: Node) -> Value | None:
@@ -24,7 +24,7 @@ def share_tied_tables(model: Model) -> Rewrite:
         if right.op != "Transpose" or not constants.is_constant(right):
             return None
         table = right.node.inputs[0]
-        return ops.flipped(ops.matmul(table, ops.flipped(x))) if rounding.identity(table) in tables else None
+        return ops.flipped(ops.matmul(table, ops.flipped(x))) if identity(table) in tables else None
 
     return tied_table_on_the_left
 

@@ -3,7 +3,8 @@ import pytest
 
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Model
-from coldchain.quantization import rounding
+from coldchain.quantization import rounding, weights
+from coldchain.quantization.rounding import FLOAT16, Storage
 
 
 def channels(seed):
@@ -15,19 +16,14 @@ def channels(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-@pytest.mark.parametrize(
-    ("scheme", "steps"),
-    [
-        (rounding.symmetric, 127),
-        (rounding.asymmetric, 127),
-        (lambda array, axes: rounding.asymmetric(array, axes, "uint16"), 32000),
-    ],
-)
-def test_each_channel_is_within_half_a_step_and_zero_is_exact(seed, scheme, steps):
+@pytest.mark.parametrize(("storage", "steps"), [(Storage("int8", (1,), 1e12), 127), (Storage("uint16"), 32000)])
+def test_each_channel_is_within_a_step_and_zero_is_exact(seed, storage, steps):
     array = channels(seed)
-    widened = scheme(array, (1,)).widened()
-    assert (np.abs(widened - array) <= 0.501 * np.abs(array).max(0) / steps).all()
+    rounded = rounding.quantize(array, storage)
+    widened = rounded.widened()
+    assert (np.abs(widened - array) <= 0.7 * np.abs(array).max(0 if storage.axes else None) / steps).all()
     assert not widened[array == 0].any()
+    assert rounded.error == pytest.approx(np.linalg.norm(widened - array) / np.linalg.norm(array), rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +40,7 @@ def test_each_channel_is_within_half_a_step_and_zero_is_exact(seed, scheme, step
 def test_sentinels_and_float16(value, sentinel, fits_half):
     array = np.array([0, value], "float32")
     assert rounding.has_sentinels(array) == sentinel
-    assert (rounding.to_float16(array) is not None) == fits_half
+    assert (rounding.quantize(array, FLOAT16) is not None) == fits_half
 
 
 def test_which_weights_are_rounded_and_along_which_axes():
@@ -62,5 +58,5 @@ def test_which_weights_are_rounded_and_along_which_axes():
         ops.elementwise("Less", x, weight("thresholds", 80, 40)),
     ]
     model = Model({"f": Graph({"x": x, "ids": ids}, {str(at): value for at, value in enumerate(outputs)})})
-    axes = {found.name: found.axes for found in rounding.weights(model).values()}
+    axes = {found.name: found.axes for found in weights.find(model).values()}
     assert axes == {"dense": (1,), "dense#2": (0,), "embedding": (0,), "stacked": (0, 2)}
