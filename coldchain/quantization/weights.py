@@ -130,7 +130,7 @@ def find(model: Model, operators: Operators = TENSORFLOW) -> dict[Value, Weight]
         operands = [(value, node, at) for node in running for at, value in enumerate(node.inputs)]
         for value, node, at in [*operands, *((value, None, 0) for value in graph.outputs.values())]:
             if value in keys:
-                places[keys[value]].append((value, node and use_of(node, at, operators)))
+                places[keys[value]].append((value, use_of(node, at, operators) if node else None))
 
     found: dict[Value, Weight] = {}
     taken: Counter[str] = Counter()

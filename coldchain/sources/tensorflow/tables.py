@@ -5,7 +5,7 @@ from collections import defaultdict
 from coldchain.errors import UnsupportedError
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Graph, Model, Node, Value, in_order
-from coldchain.quantization.rounding import identity
+from coldchain.quantization.weights import identity
 from coldchain.records import Blob, digest_of
 from coldchain.sources.tensorflow import refusals
 from coldchain.sources.tensorflow.program import Startup
