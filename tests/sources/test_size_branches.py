@@ -39,6 +39,8 @@ def trace(project, body, **options):
         "n == 8.0",
         "(n, m) == (32, 16)",
         "n == m and b == 3",
+        "n % 4 == 1 and n > 40",
+        "n == m and n > 40",
         "np.array_equal(q.shape, k.shape)",
     ],
 )
@@ -69,10 +71,12 @@ def test_what_is_assumed_of_a_model_that_has_one_path(project, body, stated, con
     assert project.traced.constraints == constraints
 
 
-@pytest.mark.parametrize("runtime", support.RUNTIMES)
-def test_a_release_raises_outside_its_constraints(project, runtime, tmp_path):
+@pytest.mark.parametrize(
+    ("runtime", "mode"), [*((name, "none") for name in support.RUNTIMES), ("litert", "dynamic"), ("wasm", "float16")]
+)
+def test_a_release_raises_outside_its_constraints(project, runtime, mode, tmp_path):
     function = trace(project, "return 2 * y if n > 8 else y", constraints=["n <= 8", "m % 2 == 0"])
-    support.write_model(project.convert(), runtime, tmp_path)
+    support.write_model(project.convert(), runtime, tmp_path, mode)
     running = support.started(runtime)
     running.load(tmp_path)
     for outside in (pair(9, 2), pair(8, 3), pair(8, 2, rows=(1, 3))):

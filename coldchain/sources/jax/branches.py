@@ -8,6 +8,7 @@ where the answer is wrong, and has to give there what the trace gives.
 import dis
 import linecache
 import operator
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ from unittest import mock
 
 import jax
 
+from coldchain.lowering import compat
 from coldchain.sources import user_code
 
 # Their comparisons choose between ways to the same answer, or raise.
@@ -36,33 +38,36 @@ class Doubt:
     left: str
     relation: str
     right: str
+    proved: bool = False  # by JAX, which knows no size below 1
 
     def __str__(self) -> str:
         return f"{self.left} {self.relation} {self.right}"
 
     @property
     def opposite(self) -> str:
-        return f"{self.left} {OPPOSITES[self.relation]} {self.right}"
+        return re.sub(r"^(mod\(\w+, 2\)) != 1$", r"\1 == 0", f"{self.left} {OPPOSITES[self.relation]} {self.right}")
 
 
 @contextmanager
-def noting_doubts(size_of: Mapping[str, Any]) -> Iterator[dict[Doubt, str]]:
-    """Each doubt that arises, with the lines that raised it."""
-    doubts: dict[Doubt, str] = {}
+def noting_doubts(size_of: Mapping[str, Any], doubts: dict[Doubt, str]) -> Iterator[None]:
+    """Add each doubt that arises, with the lines that raised it."""
     symbol: Any = next((type(size) for size in size_of.values() if jax.export.is_symbolic_dim(size)), None)
     if symbol is None:
-        yield doubts
+        yield
         return
     hashed: dict[str, Any] = {}
 
-    def note(size: Any, relation: str, other: Any, frame: FrameType) -> None:
-        doubts.setdefault(Doubt(str(size), relation, str(other)), _place(frame))
+    def note(size: Any, relation: str, other: Any, frame: FrameType, proved: bool = False) -> None:
+        doubts.setdefault(Doubt(str(size), relation, str(other), proved), _place(frame))
 
     def equal(frame: FrameType, size: Any, other: Any) -> None:
         if isinstance(other, Real) and float(other).is_integer():
-            note(size, "==", int(float(other)), frame)
-        elif isinstance(other, symbol) and other.scope is size.scope and jax.export.is_symbolic_dim(size - other):
-            note(size, "==", other, frame)
+            other = int(float(other))
+        elif not isinstance(other, symbol) or other.scope is not size.scope:
+            return
+        if jax.export.is_symbolic_dim(gap := size - other):
+            low, high = compat.bounds(gap)
+            note(size, "==", other, frame, proved=not low <= 0 <= high)
 
     def looked_up(frame: FrameType, size: Any) -> None:
         for other in (*_keys_in_sight(frame), *hashed.values()):
@@ -71,20 +76,24 @@ def noting_doubts(size_of: Mapping[str, Any]) -> Iterator[dict[Doubt, str]]:
 
     def watched(original: Callable[..., Any], watch: Callable[..., None]) -> Callable[..., Any]:
         def method(*operands: Any) -> Any:
-            answer = original(*operands)
             if frame := _asker(sys._getframe(1)):
                 watch(frame, *operands)
-            return answer
+            return original(*operands)
 
         return method
 
     def ordered(name: str) -> Callable[..., None]:
-        """JAX has proved its answer, but only for sizes of at least 1."""
+        relation = ORDERINGS[name]
 
         def watch(frame: FrameType, size: Any, other: Any) -> None:
             if isinstance(other, int | symbol):
-                holds = getattr(operator, name)(size, other)
-                note(size, OPPOSITES[ORDERINGS[name]] if holds else ORDERINGS[name], other, frame)
+                try:
+                    holds = getattr(operator, name)(size, other)
+                except jax.errors.InconclusiveDimensionOperation:  # the model's code may catch this
+                    note(size, relation, other, frame)
+                    note(size, OPPOSITES[relation], other, frame)
+                else:
+                    note(size, OPPOSITES[relation] if holds else relation, other, frame, proved=True)
 
         return watch
 
@@ -96,7 +105,7 @@ def noting_doubts(size_of: Mapping[str, Any]) -> Iterator[dict[Doubt, str]]:
         **{name: watched(getattr(symbol, name), ordered(name)) for name in ORDERINGS},
     }
     with mock.patch.multiple(symbol, create=True, **methods):
-        yield doubts
+        yield
 
 
 def _asker(frame: FrameType | None) -> FrameType | None:

@@ -56,8 +56,9 @@ class Entry:
         self._known: dict[Tensor, Array] = {}  # passed as plain values, not as weights
         self._variables: Tree = None
 
-    def trace(self, size_of: Mapping[str, Any]) -> Program:
-        """With each dynamic dimension as a number or a symbol."""
+    def trace(self, size_of: Mapping[str, Any], doubts: dict[Doubt, str] | None = None) -> Program:
+        """With each dynamic dimension as a number or a symbol. `doubts` is filled even if the trace fails."""
+        doubts = {} if doubts is None else doubts
         inputs = [
             jax.ShapeDtypeStruct([size_of.get(size, size) for size in spec.shape or ()], np.dtype(spec.dtype))  # type: ignore[arg-type]
             for spec in self.inputs.values()
@@ -70,12 +71,12 @@ class Entry:
             output_names[:] = outputs
             return list(outputs.values())
 
-        with user_code.running(self.doing), jax.default_matmul_precision("highest"):
+        # Finding the variables counts too: a jitted function that it traces is not traced again.
+        with user_code.running(self.doing), jax.default_matmul_precision("highest"), noting_doubts(size_of, doubts):
             if self._variables is None:
                 self._variables = self.model.variables(self._arguments, inputs)
             tensors = [tensor for tensor in tensors_of(self._variables) if tensor not in self._known]
-            with noting_doubts(size_of) as doubts:
-                closed = jax.make_jaxpr(flat)([weights.abstract(tensor) for tensor in tensors], inputs)
+            closed = jax.make_jaxpr(flat)([weights.abstract(tensor) for tensor in tensors], inputs)
         always = [False] * len(tensors) + [True] * len(inputs)
         jaxpr, used = _pruned(closed, always)
         outputs = {name: _spec(aval, size_of) for name, aval in zip(output_names, closed.out_avals, strict=True)}

@@ -1,7 +1,9 @@
 """Settle each doubt that a trace left: the path that it lacks gives the same answers, cannot run, or is refused."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from itertools import chain, islice, pairwise, product
 from typing import Any
 
@@ -9,7 +11,7 @@ import jax
 import numpy as np
 
 from coldchain import progress
-from coldchain.errors import ColdchainError
+from coldchain.errors import ColdchainError, ConfigError
 from coldchain.lowering import compat
 from coldchain.sources import sizes, user_code
 from coldchain.sources.checkpoints.tensors import Tensor
@@ -19,7 +21,7 @@ from coldchain.sources.jax.calling import Program
 from coldchain.sources.jax.symbols import in_own_words, symbols
 from coldchain.sources.sizes import Sizes
 from coldchain.sources.user_code import ModelCodeError
-from coldchain.store.arrays import Arrays
+from coldchain.store.arrays import Array, Arrays
 
 TRIALS = 3  # sizes to try for each doubt
 MOST_DOUBTS = 200
@@ -48,34 +50,41 @@ class _Settling:
         self.agrees: dict[str, bool | None] = {}
 
     def run(self) -> None:
-        symbolic = symbols(self.entry.dimensions, self.constraints)
-        pending = [(doubt, place, symbolic, list[str]()) for doubt, place in self.program.doubts.items()]
-        for count, (doubt, place, size_of, earlier) in enumerate(pending):
+        for doubt in self.program.doubts:
+            self._rule_out_empty(in_own_words(str(doubt)))
+        pending = [([doubt], place) for doubt, place in self.program.doubts.items() if not doubt.proved]
+        for count, (path, place) in enumerate(pending):
             if count == MOST_DOUBTS:
                 raise ColdchainError(f"The model branches on too many sizes:\n{place}\nGive fixed sizes in `inputs`.")
-            conditions = [*earlier, in_own_words(str(doubt))]
-            if not earlier:
-                self._rule_out_empty(conditions[0])
-            if doubt.relation != "==" or _is_never_true(doubt, size_of):
-                continue
+            conditions = [in_own_words(str(doubt)) for doubt in path]
             trials = list(islice(self._sizes_where(conditions), TRIALS))
             verdicts = [self._agrees_at(trial) for trial in trials]
             if False in verdicts:
-                raise self._refusal(doubt, conditions, place, trials[verdicts.index(False)])
+                raise self._refusal(path, place, trials[verdicts.index(False)])
             if True in verdicts:  # `a and b` only asks b where a holds
-                narrowed = _narrowed(size_of, doubt, trials[verdicts.index(True)])
-                pending += [(*found, narrowed, conditions) for found in self._doubts_at(narrowed, size_of)]
-            elif trials or not earlier:
-                self._assume(_opposite(doubt, conditions))
+                further = self._doubts_where(conditions, trials[verdicts.index(True)])
+                known = {*self.program.doubts, *path}
+                pending += [([*path, new], at) for new, at in further.items() if not (new.proved or new in known)]
+            elif (trials or len(path) == 1) and (constraint := self._avoiding(path)):
+                self._assume(constraint)
 
-    def _doubts_at(self, size_of: Mapping[str, Any], before: Mapping[str, Any]) -> list[tuple[Doubt, str]]:
-        if str(size_of) == str(before) or not any(map(jax.export.is_symbolic_dim, size_of.values())):
-            return []
+    def _doubts_where(self, conditions: list[str], trial: Sizes) -> dict[Doubt, str]:
         try:
-            found = self.entry.trace(size_of).doubts
-        except ModelCodeError:
-            return []
-        return [(doubt, place) for doubt, place in found.items() if doubt not in self.program.doubts]
+            size_of = symbols(self.entry.dimensions, [*self.constraints, *conditions])
+        except (ConfigError, NotImplementedError):  # JAX takes few equations
+            involved = sizes.words(" ".join(conditions))
+            size_of = symbols(self.entry.dimensions, self.constraints) | {word: trial[word] for word in involved}
+        if not any(map(jax.export.is_symbolic_dim, size_of.values())):
+            return {}
+        doubts: dict[Doubt, str] = {}
+        with suppress(ModelCodeError):
+            self.entry.trace(size_of, doubts)
+        return doubts
+
+    def _avoiding(self, path: list[Doubt]) -> str | None:
+        """A constraint that the example meets, under which the trace is not in doubt."""
+        opposites = (in_own_words(doubt.opposite) for doubt in reversed(path))
+        return next((each for each in opposites if sizes.holds(each, self.usual)), None)
 
     def _rule_out_empty(self, condition: str) -> None:
         """A trace stands for sizes from 1 up. That only matters where the code asks."""
@@ -133,25 +142,34 @@ class _Settling:
             return False
         progress.say(f"trying the model at {_spelled(trial)}")
         arrays = making.resized(self.example, self.entry.inputs, trial)
-        inputs = [jax.numpy.asarray(arrays[name]) for name in self.entry.inputs]
-        specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in self.program.jaxpr.in_avals]  # type: ignore[no-untyped-call]
-        with user_code.running(f"Running the model at {_spelled(trial)}"):
-            wanted = jax.jit(compat.as_function(there.jaxpr))(*map(self.weight, there.weights), *inputs)
+        model = jax.jit(compat.as_function(there.jaxpr))
+        # An example may hide the difference, as a mask of all ones does.
+        for given in (arrays, _varied(arrays)):
+            inputs = [jax.numpy.asarray(given[name]) for name in self.entry.inputs]
+            with user_code.running(f"Running the model at {_spelled(trial)}"):
+                wanted = model(*map(self.weight, there.weights), *inputs)
             try:
-                traced = jax.export.export(jax.jit(compat.as_function(self.program.jaxpr)))(*specs)
-                got = traced.call(*map(self.weight, self.program.weights), *inputs)
-            except (ValueError, TypeError, NotImplementedError, jax.errors.JaxRuntimeError):
+                got = self._traced(*map(self.weight, self.program.weights), *inputs)
+            except (ValueError, TypeError, jax.errors.JaxRuntimeError):  # the trace does not fit these sizes
                 return False
-        return all(map(_same, wanted, got))
+            if not all(map(_same, wanted, got)):
+                return False
+        return True
 
-    def _refusal(self, doubt: Doubt, conditions: list[str], place: str, trial: Sizes) -> ColdchainError:
+    @cached_property
+    def _traced(self) -> Any:
+        """The trace, for any sizes."""
+        specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in self.program.jaxpr.in_avals]
+        return jax.jit(jax.export.export(jax.jit(compat.as_function(self.program.jaxpr)))(*specs).call)
+
+    def _refusal(self, path: list[Doubt], place: str, trial: Sizes) -> ColdchainError:
+        conditions = [in_own_words(str(doubt)) for doubt in path]
         words = [word for word in self.usual if word in sizes.words(" ".join(conditions))]
         fixed = ", ".join(f"{self.usual[word]} for {word}" for word in words)
         fixes = [f"Give a fixed size in `inputs` ({fixed}), or make the choice with jnp.where."]
         if len(words) > 1:
             fixes.append("If these always have the same size, give them the same word.")
-        avoiding = [_opposite(doubt, conditions), *([conditions[0]] if "mod(" in conditions[0] else [])]
-        if constraint := next((each for each in avoiding if sizes.holds(each, self.usual)), None):
+        if constraint := self._avoiding(path) or (conditions[0] if "mod(" in conditions[0] else None):
             fixes.append(f'Or, if the release only has to serve such sizes, add `constraints: ["{constraint}"]`.')
         return ColdchainError(
             f"The model cannot be traced with a dynamic {' and '.join(words)}. It takes another path where "
@@ -159,40 +177,15 @@ class _Settling:
         )
 
 
-def _opposite(doubt: Doubt, conditions: list[str]) -> str:
-    """A constraint under which the conditions do not all hold."""
-    if len(conditions) > 1:
-        gaps = ("({}) - ({})".format(*condition.split(" == ")) for condition in conditions)
-        return " + ".join(f"max({gap}, -({gap}))" for gap in gaps) + " != 0"
-    return re.sub(r"^(mod\(\w+, 2\)) != 1$", r"\1 == 0", in_own_words(doubt.opposite))
+def _varied(arrays: Arrays) -> Arrays:
+    """Other values, in which whole numbers are also zero in places."""
+    generator = np.random.default_rng(0)
+    thinned = {name: x * (generator.random(x.shape) < 0.7) for name, x in arrays.items() if _is_whole(x)}
+    return making.probe(arrays) | thinned
 
 
-def _parsed(text: str, size_of: Mapping[str, Any]) -> Any:
-    scope = next(size.scope for size in size_of.values() if jax.export.is_symbolic_dim(size))
-    return jax.export.symbolic_shape(text, scope=scope)[0]
-
-
-def _is_never_true(doubt: Doubt, size_of: Mapping[str, Any]) -> bool:
-    if doubt.right.startswith("-") and not sizes.words(doubt.right):
-        gap = _parsed(doubt.left, size_of) - int(doubt.right)
-    else:
-        gap = _parsed(doubt.left, size_of) - _parsed(doubt.right, size_of)
-    for differs in (lambda: gap > 0, lambda: gap < 0):
-        try:
-            if differs():  # type: ignore[no-untyped-call]
-                return True
-        except jax.errors.InconclusiveDimensionOperation:
-            pass
-    return False
-
-
-def _narrowed(size_of: Mapping[str, Any], doubt: Doubt, trial: Sizes) -> dict[str, Any]:
-    """Sizes at which the doubted equality holds, with as many left symbolic as can be."""
-    if {doubt.left, doubt.right} <= set(map(str, size_of.values())) and sizes.words(doubt.right):
-        right = _parsed(doubt.right, size_of)
-        return {word: right if str(size) == doubt.left else size for word, size in size_of.items()}
-    involved = sizes.words(str(doubt))
-    return {word: trial[word] if sizes.words(str(size)) & involved else size for word, size in size_of.items()}
+def _is_whole(array: Array) -> bool:
+    return array.dtype.kind in "biu" or bool(np.isin(array, (0, 1)).all())
 
 
 def _same(wanted: Any, got: Any) -> bool:

@@ -17,7 +17,9 @@ def translate_checks(model: Model) -> None:
     """
     for graph, condition in checks.take(model).items():
         index = ops.reshape(ops.cast(ops.emit("LogicalNot", [condition], "bool", ()), "int32"), [1])
-        graph.effects.append(Node("GATHER", [ops.const([0], "int32"), index], [("int32", (1,))], {"axis": 0}, "check"))
+        gather = ops.emit("GATHER", [ops.const([0], "int32"), index], "int32", (1,), axis=0, batchDims=0).node
+        gather.name = "check"
+        graph.effects.append(gather)
 
 
 @rewrite(*LOOPS)
