@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --system-certs --compile-bytecode
 PIN := $(BIN)/uv pip compile --quiet --upgrade --system-certs --universal --python-version 3.11 --no-annotate --no-header
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/node/bin
 
-.PHONY: setup demo test test-slow test-extra lint conformance faults bench check-install constraints
+.PHONY: setup demo test test-slow test-extra lint conformance random-programs faults bench check-install constraints
 
 setup: .venv/installed
 	@scripts/ensure-node
@@ -45,6 +45,9 @@ faults: setup
 
 conformance: setup
 	$(BIN)/python -m conformance
+
+random-programs: setup
+	$(BIN)/python -m conformance.random_programs $(SEEDS)
 
 bench: setup
 	$(BIN)/python -m benchmarks $(JOBS)

@@ -35,7 +35,7 @@ def run(batch: Sequence[str], runtimes: Sequence[str], folder: Path) -> list[Res
             try:
                 graphs[name] = harnesses.lowered(name)
             except Exception as error:
-                results += [_stopped(name, runtime, error) for runtime in runtimes]
+                results += [stopped(name, runtime, error) for runtime in runtimes]
         return results + _side_by_side(graphs, runtimes, folder)
     finally:
         faulthandler.cancel_dump_traceback_later()
@@ -49,12 +49,12 @@ def _side_by_side(graphs: dict[str, Graph], runtimes: Sequence[str], folder: Pat
     inputs = {f"h{at}_{key}": x for at, (given, _) in enumerate(examples) for key, x in given.items()}
     results, errors = [], {}
     try:
-        optimized = _optimized(list(graphs.values()))
+        model = optimized(list(graphs.values()))
     except Exception as error:
         errors = dict.fromkeys(runtimes, error)
     for runtime in (runtime for runtime in runtimes if runtime not in errors):
         try:
-            outputs = _answer(optimized, runtime, inputs)
+            (outputs,) = answers(model, runtime, [inputs])
         except Exception as error:
             errors[runtime] = error
             continue
@@ -66,12 +66,12 @@ def _side_by_side(graphs: dict[str, Graph], runtimes: Sequence[str], folder: Pat
             results.append(Result(name, runtime, "wrong" if faults else "right", "; ".join(faults)))
     items = list(graphs.items())
     if len(items) == 1:
-        return results + [_stopped(items[0][0], runtime, error) for runtime, error in errors.items()]
+        return results + [stopped(items[0][0], runtime, error) for runtime, error in errors.items()]
     halves = items[: len(items) // 2], items[len(items) // 2 :]
     return results + [result for half in halves for result in _side_by_side(dict(half), list(errors), folder)]
 
 
-def _optimized(graphs: Sequence[Graph]) -> StoredModel:
+def optimized(graphs: Sequence[Graph]) -> StoredModel:
     inputs = {f"h{at}_{key}": value for at, graph in enumerate(graphs) for key, value in graph.inputs.items()}
     outputs = {f"h{at}_{key}": value for at, graph in enumerate(graphs) for key, value in graph.outputs.items()}
     model = storage.load(storage.save(Model({DEFAULT_ENTRY: Graph(inputs, outputs)})))  # a copy, to rewrite
@@ -80,15 +80,15 @@ def _optimized(graphs: Sequence[Graph]) -> StoredModel:
     return storage.save(model)
 
 
-def _answer(optimized: StoredModel, runtime: str, inputs: Arrays) -> Arrays:
-    format, model = FORMATS[RUNTIMES[runtime]], storage.load(optimized)
+def answers(stored: StoredModel, runtime: str, calls: Sequence[Arrays]) -> list[Arrays]:
+    format, model = FORMATS[RUNTIMES[runtime]], storage.load(stored)
     format.legalize(model)
     with tempfile.TemporaryDirectory() as prepared, tempfile.TemporaryDirectory() as written:
         format.prepare(model, Path(prepared))
         format.write(model, Path(prepared), format.options(format=format.name), Plan(), Path(written))
         try:
             _started(runtime).load(Path(written))
-            return _started(runtime).call(DEFAULT_ENTRY, inputs).outputs
+            return [_started(runtime).call(DEFAULT_ENTRY, inputs).outputs for inputs in calls]
         except Exception:
             _running.pop(runtime).close()  # it may have died
             raise
@@ -121,7 +121,7 @@ def _flushed(x: Array) -> Array:
     return np.where(abs(x) < np.finfo(np.float32).tiny, 0, x)
 
 
-def _stopped(name: str, runtime: str, error: Exception) -> Result:
+def stopped(name: str, runtime: str, error: Exception) -> Result:
     if isinstance(error, UnsupportedError):
         return Result(name, runtime, "refused", " ".join(str(error).split()))
     return Result(name, runtime, "failed", f"{type(error).__name__}: {' '.join(str(error).split())[:500]}")

@@ -1,6 +1,6 @@
-"""How JAX's types are held in a graph that computes in float32, int32 and bool.
+"""How JAX's types are held in a graph that computes in float32, int32, int64 and bool.
 
-Small integers keep their value in an int32, and uint32 keeps its bits. 64-bit types are narrowed, as JAX
+Small integers keep their value in an int32, and uint32 keeps its bits. float64 is narrowed, as JAX
 itself does by default. A complex number or a random key is a tuple of real parts, each of the array's shape.
 """
 
@@ -21,7 +21,8 @@ Lowered = Any
 NARROW_FLOATS = ("float16", "bfloat16")
 HELD_AS = {
     **dict.fromkeys((*NARROW_FLOATS, "float32", "float64"), "float32"),
-    **dict.fromkeys(("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32"), "int32"),
+    **dict.fromkeys(("int8", "int16", "int32", "uint8", "uint16", "uint32"), "int32"),
+    "int64": "int64",
     "bool": "bool",
 }
 
@@ -44,7 +45,7 @@ def kind_of(dtype: Any) -> Kind:
         return Kind.KEY
     if jax.dtypes.issubdtype(dtype, np.complexfloating):
         return Kind.COMPLEX
-    return {"float32": Kind.FLOAT, "int32": Kind.INTEGER, "bool": Kind.BOOL}[held_as(dtype)]
+    return {"float32": Kind.FLOAT, "int32": Kind.INTEGER, "int64": Kind.INTEGER, "bool": Kind.BOOL}[held_as(dtype)]
 
 
 @cache
@@ -90,7 +91,4 @@ def constant(value: Any, dtype: Any) -> Lowered:
             return tuple(constant(word, words.dtype) for word in words)
     array = np.zeros(np.shape(value), bool) if dtype == jax.dtypes.float0 else np.asarray(value, dtype)
     with np.errstate(over="ignore"):
-        held = array.astype(held_as(dtype), copy=False)
-    if dtype == np.int64 and (held != array).any():
-        raise Refusal("a 64-bit constant does not fit the 32 bits that the runtimes compute in")
-    return ops.const(held)
+        return ops.const(array.astype(held_as(dtype), copy=False))

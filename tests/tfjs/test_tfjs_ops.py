@@ -212,12 +212,12 @@ CASES = {
             tf.cast(byte, "int8"),
             tf.cast(byte, "float32"),
             tf.cast(long * 100, "uint8"),
-            tf.cast(long * 256, "bool"),
+            tf.cast(tf.cast(long, "int32") * 256, "bool"),
             tf.cast(x, "bool"),
-            tf.cast(x * 3, "int64") // 2,
+            tf.cast(tf.tanh(x) * 3, "int64") // 2,
             tf.cast(x, "float64") * 0.5,
-            tf.reduce_mean(long),
-            long**3,
+            tf.reduce_mean(tf.cast(tf.cast(long, "int32"), "int64")),
+            tf.cast(long, "int32") ** 3,
         ],
         [integers(9, low=0, high=256, dtype="uint8"), integers(9, dtype="int64"), floats(9)],
         (0,),
@@ -358,10 +358,10 @@ def test_refuses_every_missing_op_at_once(traced, tmp_path):
 
 def test_refuses_integers_beyond_32_bits(traced, tmp_path):
     inputs = {"x": np.int64([2**40])}
-    with pytest.raises(UnsupportedError, match="beyond 32 bits"):
+    with pytest.raises(UnsupportedError, match=r"(?s)constant beyond 32 bits.*input 'x'.*`dtype: int32`"):
         support.write_model(traced(lambda x: x + 2**35, inputs), "wasm", tmp_path)
     with pytest.raises(GateError, match="'x' holds integers beyond 32 bits"):
-        support.run_model(traced(lambda x: x + 1, inputs), inputs, "wasm")
+        support.run_model(traced(lambda x: tf.gather(TABLE, x), inputs), inputs, "wasm")
 
 
 def test_a_bad_index_is_an_error_on_wasm(traced):

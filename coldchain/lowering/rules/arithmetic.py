@@ -135,6 +135,7 @@ FLOAT: dict[str, Rule] = {
 
 BOOL: dict[str, Rule] = {
     **{name: _as_integers(comparison) for name, comparison in COMPARISONS.items()},
+    **{f"{name}_to": _as_integers(COMPARISONS[name]) for name in ("eq", "le", "lt")},
     **dict.fromkeys(("and", "min"), op("LogicalAnd")),
     **dict.fromkeys(("or", "max", "add", "add_any"), op("LogicalOr")),
     "mul": multiplying(op("LogicalAnd")),

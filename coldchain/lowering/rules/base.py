@@ -47,8 +47,10 @@ def traced(site: Site, function: Callable[..., Any], operands: Sequence[Lowered]
     key = (function, types, repr(context), *((name, _hashable(param)) for name, param in params.items()))
     traces = site.interpreter.traces
     if key not in traces:
+        wide = any(str(slot.aval.dtype) in ("int64", "float64") for slot in (*site.step.operands, *site.step.results))
         with (
             context.manager,
+            jax.enable_x64(wide or jax.config.jax_enable_x64),  # a model may enable it for a few lines only
             compat.trusting_sizes(),
             jax.numpy_rank_promotion("allow"),
             jax.numpy_dtype_promotion("standard"),
@@ -102,6 +104,11 @@ def int32(size: compat.Dimension) -> Array:
     return jnp.asarray(size, np.int32) if is_dynamic(size) else np.int32(size)
 
 
+def held(x: Array) -> Array:
+    """An integer or boolean, in the type that the graph holds it in."""
+    return x if x.dtype == np.int64 else x.astype(np.int32)
+
+
 def is_dynamic(*sizes: compat.Dimension) -> bool:
     return any(map(jax.export.is_symbolic_dim, sizes))
 
@@ -123,7 +130,7 @@ def replaced(shape: Shape, axis: int, *sizes: compat.Dimension) -> tuple[compat.
 def lowest(dtype: Any) -> Any:
     if dtype == np.bool_:
         return np.False_
-    return np.array(-np.inf if jnp.issubdtype(dtype, np.floating) else max(np.iinfo(dtype).min, INT_MIN), dtype)
+    return np.array(-np.inf if jnp.issubdtype(dtype, np.floating) else np.iinfo(dtype).min, dtype)
 
 
 def highest(dtype: Any) -> Any:
@@ -131,7 +138,7 @@ def highest(dtype: Any) -> Any:
         return np.True_
     if jnp.issubdtype(dtype, np.floating):
         return np.array(np.inf, dtype)
-    return np.array(INT_MAX if dtype == np.int64 else np.iinfo(dtype).max, dtype)
+    return np.array(np.iinfo(dtype).max, dtype)
 
 
 def elementwise_function(jaxpr: compat.Jaxpr, consts: Sequence[Any] = ()) -> Callable[..., list[Array]]:

@@ -25,6 +25,10 @@ def _convert(site: Site, x: Value, *, new_dtype: Any, **_: Any) -> Lowered:
     if new is Kind.INTEGER:
         if x.dtype == "float32":
             return traced(site, _truncate, [x], {"dtype": new_dtype})
+        if new_dtype == np.int64:
+            return (
+                ops.elementwise("FloorMod", ops.cast(x, "int64"), 2**32) if old == np.uint32 else ops.cast(x, "int64")
+            )
         return ops.cast(x, "int32") if np.can_cast(old, new_dtype) else wrapped(ops.cast(x, "int32"), new_dtype)
     if str(new_dtype) in dtypes.NARROW_FLOATS:
         if x.dtype == "float32" and (x.op == "Variable" or constants.is_constant(x)):
@@ -38,7 +42,7 @@ def _convert(site: Site, x: Value, *, new_dtype: Any, **_: Any) -> Lowered:
 
 def _truncate(x: Array, *, dtype: Any) -> Array:
     """As in XLA, what is out of range saturates, and NaN becomes 0."""
-    info = np.iinfo(np.int32 if dtype == np.int64 else dtype)
+    info = np.iinfo(dtype)
     largest = np.float32(info.max) if info.bits < 32 else np.nextafter(np.float32(info.max), np.float32(0))
     inside = jnp.clip(jnp.where(jnp.isnan(x), 0, x.astype(np.float32)), np.float32(info.min), largest)
     if dtype == np.uint32:
@@ -108,8 +112,15 @@ def _bitcast(x: Array, *, new_dtype: Any) -> Array:
     old, new = 8 * x.dtype.itemsize, 8 * new_dtype.itemsize
     if x.dtype == new_dtype:
         return x
-    if max(old, new) > 32:
-        raise Refusal("the runtimes have no 64-bit types to hold these bits; use a 32-bit type")
+    if np.float64 in (x.dtype, new_dtype):
+        raise Refusal("float64 is computed in 32 bits, so it has other bits; use a 32-bit type")
+    if old == 64:
+        words = jnp.stack([x.astype(np.int32), floor_div(x, 1 << 32).astype(np.int32)], -1)
+        return _bitcast(words, new_dtype=new_dtype).reshape(*x.shape, old // new)
+    if new == 64:
+        pieces = x if old == 32 else x.reshape(*x.shape[:-1], 2, 32 // old)
+        low, high = jnp.unstack(_bitcast(pieces, new_dtype=np.dtype("int32")), axis=-1)
+        return high.astype(np.int64) * (1 << 32) + low.astype(np.uint32).astype(np.int64)
     bits = (_bits_of_float(x) if jnp.issubdtype(x.dtype, np.floating) else x).astype(f"uint{old}").astype(np.int32)
     if old > new:  # the last axis holds the pieces, least significant first
         bits = floor_div(bits[..., None], np.array([1 << shift for shift in range(0, old, new)], np.int32))

@@ -24,6 +24,7 @@ from coldchain.lowering.rules.base import (
     column,
     elementwise_function,
     formula,
+    held,
     highest,
     in_jax,
     int32,
@@ -82,8 +83,8 @@ def add_rows(count: compat.Dimension, rows: Array, updates: Array) -> Array:
     if jnp.iscomplexobj(updates):
         return lax.complex(add_rows(count, rows, updates.real), add_rows(count, rows, updates.imag))
     shape = (count + 1, *updates.shape[1:])
-    held = updates if jnp.issubdtype(updates.dtype, np.inexact) else updates.astype(np.int32)
-    total = native("ScatterNd", column(rows), held, shape, shape=shape, dtype=held.dtype)
+    terms = updates if jnp.issubdtype(updates.dtype, np.inexact) else held(updates)
+    total = native("ScatterNd", column(rows), terms, shape, shape=shape, dtype=terms.dtype)
     return lax.slice_in_dim(total, 0, count).astype(updates.dtype)
 
 
@@ -92,6 +93,9 @@ def _scaled(x: Array, factor: compat.Dimension) -> Array:
 
 
 def _as_int32(indices: Array) -> Array:
+    """What is out of range stays so."""
+    if indices.dtype == np.int64:
+        indices = lax.clamp(np.int64(-1), indices, np.int64(INT_MAX))
     return (lax.min(indices, np.uint32(INT_MAX)) if indices.dtype == np.uint32 else indices).astype(np.int32)
 
 
@@ -103,6 +107,8 @@ def _gather(
     x: Array, indices: Array, *, dimension_numbers: Any, slice_sizes: Shape, mode: Any, fill_value: Any, **_: Any
 ) -> Array:
     numbers, batch = dimension_numbers, indices.shape[:-1]
+    if mode == Mode.FILL_OR_DROP and indices.dtype == np.int64:
+        indices = indices.astype(np.int32)  # as JAX does in this mode alone
     batched = dict(zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True))
     windows = locate(x.shape, slice_sizes, indices, numbers.start_index_map, batched)
     at = windows.axes[0] if windows.axes else 0
@@ -124,7 +130,7 @@ def _gather(
 def _filled(x: Array, inside: Array, fill: Any) -> Array:
     if not jnp.issubdtype(x.dtype, np.inexact):
         fill = highest(x.dtype) if fill is None else fill
-        return jnp.where(inside, x, np.array(max(fill, -INT_MAX - 1), x.dtype))
+        return jnp.where(inside, x, np.array(fill, x.dtype))
     if fill is None or np.isnan(fill):  # cheaper than a select, which some runtimes first broadcast
         return x * jnp.where(inside, np.float32(1), np.float32(np.nan))
     return jnp.where(inside, x, np.array(fill, x.dtype))

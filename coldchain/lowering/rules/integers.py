@@ -1,4 +1,4 @@
-"""Integer arithmetic of every width and sign, exact in int32."""
+"""Integer arithmetic of every width and sign, exact in int32 or int64."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,12 +9,9 @@ from jax import lax
 
 from coldchain.graph import ops
 from coldchain.graph.ir import Value
-from coldchain.lowering.dtypes import Refusal
 from coldchain.lowering.interpreter import Rule, Site
 from coldchain.lowering.rules.arithmetic import COMPARISONS, multiplying
-from coldchain.lowering.rules.base import INT_MIN, Array, formula, native, take
-
-POWERS_OF_TWO = np.array([1 << shift for shift in range(33)]).astype(np.int32)  # ends with INT_MIN and 0
+from coldchain.lowering.rules.base import INT_MIN, Array, formula, held, native, take
 
 
 def wrapped(x: Value, dtype: Any) -> Value:
@@ -28,8 +25,8 @@ def wrapped(x: Value, dtype: Any) -> Value:
 
 
 def ordered(x: Array) -> Array:
-    """An int32 that sorts as this integer or boolean does."""
-    return x.astype(np.int32) + np.int32(INT_MIN) if x.dtype == np.uint32 else x.astype(np.int32)
+    """A signed integer that sorts as this integer or boolean does."""
+    return held(x) + np.int32(INT_MIN) if x.dtype == np.uint32 else held(x)
 
 
 def unordered(x: Array, dtype: Any) -> Array:
@@ -37,11 +34,11 @@ def unordered(x: Array, dtype: Any) -> Array:
 
 
 def floor_div(x: Array, y: Any) -> Array:
-    return native("FloorDiv", x, jnp.asarray(y, np.int32))
+    return native("FloorDiv", x, jnp.asarray(y, held(x).dtype))
 
 
 def floor_mod(x: Array, y: Any) -> Array:
-    return native("FloorMod", x, jnp.asarray(y, np.int32))
+    return native("FloorMod", x, jnp.asarray(y, held(x).dtype))
 
 
 def _wrapping(build: Callable[..., Value]) -> Rule:
@@ -72,7 +69,7 @@ def _xor(a: Value, b: Value) -> Value:
 
 def _div(a: Array, b: Array) -> Array:
     """Rounds towards zero. As in XLA, a / 0 has every bit set, and INT_MIN / -1 wraps."""
-    x, y = a.astype(np.int32), b.astype(np.int32)
+    x, y = held(a), held(b)
     if a.dtype == np.uint32:
         estimate = 2 * floor_div(_halved(x), lax.max(y, np.int32(1)))  # at most one too small
         estimate = jnp.where(y < 0, 0, estimate)
@@ -80,9 +77,19 @@ def _div(a: Array, b: Array) -> Array:
     else:
         divisor = jnp.where((y == 0) | (y == -1), 1, y)
         floored = floor_div(x, divisor)
-        quotient = floored + ((floored < 0) & (floored * divisor != x)).astype(np.int32)
+        quotient = floored + ((floored < 0) & (floor_mod(x, divisor) != 0)).astype(x.dtype)
         quotient = jnp.where(y == -1, -x, quotient)
     return jnp.where(y == 0, -1, quotient).astype(a.dtype)
+
+
+def _rem(a: Array, b: Array) -> Array:
+    """It has the sign of a. As in XLA, a % 0 is a."""
+    if a.dtype == np.uint32:
+        return a - lax.div(a, b) * b
+    x, y = held(a), held(b)
+    floored = floor_mod(x, jnp.where((y == 0) | (y == -1), 1, y))
+    remainder = jnp.where((floored != 0) & ((x < 0) != (y < 0)), floored - y, floored)
+    return jnp.where(y == 0, x, remainder).astype(a.dtype)
 
 
 def _halved(x: Array) -> Array:
@@ -91,47 +98,54 @@ def _halved(x: Array) -> Array:
 
 
 def _width(x: Array) -> int:
-    if x.dtype.itemsize > 4:
-        raise Refusal("the runtimes have no 64-bit integers to hold these bits; use a 32-bit type")
     return int(8 * x.dtype.itemsize)
+
+
+def _power_of_two(exponent: Array, like: Array) -> Array:
+    """In the type that holds `like`, where the last two powers wrap to the lowest integer and to 0."""
+    dtype = held(like).dtype
+    powers = np.array([(1 << shift) % 2**64 for shift in range(8 * dtype.itemsize + 1)], np.uint64)
+    return take(powers.astype(dtype), exponent)
 
 
 def _distance(n: Array) -> Array:
     """A shift by less than nothing or by more than the width shifts everything out."""
-    width, n = _width(n), n.astype(np.int32)
-    return jnp.where(n < 0, width, lax.min(n, np.int32(width)))
+    width, n = _width(n), held(n)
+    return jnp.where(n < 0, width, jnp.minimum(n, width)).astype(np.int32)
 
 
 def _shifted_down(x: Array, distance: Array) -> Array:
     """floor(x / 2^distance)"""
-    divided = floor_div(x, take(POWERS_OF_TWO, lax.min(distance, np.int32(30))))
-    return floor_div(divided, jnp.where(distance > 30, 2, 1))
+    most = np.int32(_width(x) - 2)
+    return floor_div(floor_div(x, _power_of_two(lax.min(distance, most), x)), 1 + (distance > most).astype(x.dtype))
 
 
 def _shift_left(x: Array, n: Array) -> Array:
-    return (x.astype(np.int32) * take(POWERS_OF_TWO, _distance(n))).astype(x.dtype)
+    return (held(x) * _power_of_two(_distance(n), x)).astype(x.dtype)
 
 
 def _shift_right_arithmetic(x: Array, n: Array) -> Array:
-    return _shifted_down(x.astype(f"int{_width(x)}").astype(np.int32), _distance(n)).astype(x.dtype)
+    return _shifted_down(held(x.astype(f"int{_width(x)}")), _distance(n)).astype(x.dtype)
 
 
 def _shift_right_logical(x: Array, n: Array) -> Array:
-    """A negative int32 stands for x + 2^32, which adds 2^(32 - n) to the result."""
-    bits, distance = x.astype(f"uint{_width(x)}").astype(np.int32), _distance(n)
-    carried = (bits < 0).astype(np.int32) * take(POWERS_OF_TWO, 32 - distance)
+    """A negative integer of w bits stands for x + 2^w, which adds 2^(w - n) to the result."""
+    bits, distance = held(x if _width(x) >= 32 else x.astype(f"uint{_width(x)}")), _distance(n)
+    carried = (bits < 0).astype(bits.dtype) * _power_of_two(_width(bits) - distance, bits)
     return (_shifted_down(bits, distance) + carried).astype(x.dtype)
 
 
 def _population_count(x: Array) -> Array:
     ones_in_byte = np.array([byte.bit_count() for byte in range(256)], np.int32)
-    bytes_ = [floor_mod(floor_div(x.astype(np.int32), 1 << shift), 256) for shift in range(0, _width(x), 8)]
+    words = [x.astype(np.int32), *([floor_div(x, 1 << 32).astype(np.int32)] if _width(x) > 32 else [])]
+    shifts = range(0, min(_width(x), 32), 8)
+    bytes_ = [floor_mod(floor_div(word, 1 << shift), 256) for word in words for shift in shifts]
     return jnp.asarray(sum(take(ones_in_byte, byte) for byte in bytes_)).astype(x.dtype)
 
 
 def _leading_zeros(x: Array) -> Array:
-    for shift in (1, 2, 4, 8, 16):
-        x |= lax.shift_right_logical(x, np.array(shift, x.dtype))
+    for power in range(_width(x).bit_length() - 1):
+        x |= lax.shift_right_logical(x, np.array(1 << power, x.dtype))
     return lax.population_count(~x)
 
 
@@ -141,9 +155,10 @@ def _high_product(a: Array, b: Array) -> Array:
     if width < 32:
         wide = np.dtype(f"{a.dtype.kind}4")
         return (a.astype(wide) * b.astype(wide) >> width).astype(a.dtype)
-    (a_high, a_low), (b_high, b_low) = ((x >> 16, x & 0xFFFF) for x in (a, b))
-    middle = a_high * b_low + lax.shift_right_logical(a_low * b_low, np.array(16, a.dtype))
-    return a_high * b_high + (middle >> 16) + (a_low * b_high + (middle & 0xFFFF) >> 16)
+    half, mask = width // 2, 2 ** (width // 2) - 1
+    (a_high, a_low), (b_high, b_low) = ((x >> half, x & mask) for x in (a, b))
+    middle = a_high * b_low + lax.shift_right_logical(a_low * b_low, np.array(half, a.dtype))
+    return a_high * b_high + (middle >> half) + (a_low * b_high + (middle & mask) >> half)
 
 
 INTEGER: dict[str, Rule] = {
@@ -154,6 +169,9 @@ INTEGER: dict[str, Rule] = {
     "and": lambda site, a, b: _and(a, b),
     "clz": formula(_leading_zeros),
     "div": formula(_div),
+    "eq_to": _in_order("Equal"),
+    "le_to": _in_order("LessEqual"),
+    "lt_to": _in_order("Less"),
     "max": _in_order("Maximum"),
     "min": _in_order("Minimum"),
     "mul": multiplying(_wrapping(ops.mul)),
@@ -162,7 +180,7 @@ INTEGER: dict[str, Rule] = {
     "not": _wrapping(lambda x: ops.sub(-1, x)),
     "or": lambda site, a, b: _or(a, b),
     "population_count": formula(_population_count),
-    "rem": formula(lambda a, b: a - lax.div(a, b) * b),
+    "rem": formula(_rem),
     "shift_left": formula(_shift_left),
     "shift_right_arithmetic": formula(_shift_right_arithmetic),
     "shift_right_logical": formula(_shift_right_logical),

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from coldchain.lowering.dtypes import Refusal
+from coldchain.lowering.dtypes import Refusal, held_as
 from coldchain.lowering.interpreter import Rule
 from coldchain.lowering.rules.base import Array, arange, column, in_jax, is_dynamic, native
 
@@ -41,7 +41,7 @@ def _dot_general(lhs: Array, rhs: Array, *, dimension_numbers: Any, preferred_el
     if jnp.issubdtype(dtype, np.complexfloating):
         product = complex_product(matmul, a.astype(dtype), b.astype(dtype))
     elif jnp.issubdtype(dtype, np.integer):
-        product = _integer_product(a.mT if a_flipped else a, b.mT if b_flipped else b)
+        product = _integer_product(a.mT if a_flipped else a, b.mT if b_flipped else b, dtype)
     else:
         product = matmul(a.astype(np.float32), b.astype(np.float32))
     return product.astype(dtype).reshape(shape)
@@ -61,15 +61,15 @@ def _as_matrices(
     return x.transpose(*batch, *rows, *columns).reshape(shape), flipped, [x.shape[axis] for axis in free]
 
 
-def _integer_product(a: Array, b: Array) -> Array:
+def _integer_product(a: Array, b: Array, dtype: Any) -> Array:
     """The runtimes only multiply float matrices."""
-    depth = a.shape[-1]
+    depth, total_type = a.shape[-1], np.dtype(held_as(dtype))
     if a.dtype.itemsize == b.dtype.itemsize == 1 and not is_dynamic(depth):
         a, b = a.astype(np.float32), b.astype(np.float32)
         spans = [slice(start, start + EXACT_BYTE_PRODUCTS) for start in range(0, depth, EXACT_BYTE_PRODUCTS)]
-        pieces = [native("Cast", a[..., span] @ b[..., span, :], dtype=np.dtype("int32")) for span in spans]
+        pieces = [native("Cast", a[..., span] @ b[..., span, :], dtype=total_type) for span in spans]
         return sum(pieces[1:], pieces[0])
-    a, b = a.astype(np.int32), b.astype(np.int32)
+    a, b = a.astype(total_type), b.astype(total_type)
     terms = a.size * b.shape[-1]
     if not is_dynamic(terms) and terms <= LARGEST_BROADCAST:
         return lax.reduce_sum(column(a) * jnp.expand_dims(b, -3), [a.ndim - 1])
@@ -77,7 +77,7 @@ def _integer_product(a: Array, b: Array) -> Array:
     def add_outer_product(total: Array, vectors: tuple[Array, Array]) -> tuple[Array, None]:
         return total + column(vectors[0]) * jnp.expand_dims(vectors[1], -2), None
 
-    zeros = jnp.zeros((*a.shape[:-1], b.shape[-1]), np.int32)
+    zeros = jnp.zeros((*a.shape[:-1], b.shape[-1]), total_type)
     return lax.scan(add_outer_product, zeros, (jnp.moveaxis(a, -1, 0), jnp.moveaxis(b, -2, 0)))[0]
 
 

@@ -81,12 +81,12 @@ def _lgamma(x: Array) -> Array:
     w = jnp.where(small, z + SHIFT, z)
     series = _horner(1 / (w * w), [b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI[:3], 1)][::-1]) / w
     # The factors that the shift adds are divided by w each, so that little is left to cancel.
-    shifted = jnp.log(math.prod((z + k) / w for k in range(SHIFT)))
+    shifted = jnp.log(z) + jnp.log(math.prod((z + k) / w for k in range(1, SHIFT)) / w)
     logarithms = (z - 0.5) * jnp.log(w) - jnp.where(small, shifted, 0)
     value = logarithms - w + (math.log(2 * math.pi) / 2 + series)
     value = jnp.where((z == 1) | (z == 2), 0, value)
     value = jnp.where(x < 0, math.log(math.pi) - jnp.log(abs(_sinpi(x))) - value, value)
-    return jnp.where(abs(x) == np.inf, np.inf, value)
+    return jnp.where((x == np.inf) | ((x <= 0) & (x == jnp.floor(x))), np.inf, value)
 
 
 def _digamma(x: Array) -> Array:
@@ -121,7 +121,7 @@ def _scaled_bessel(order: int, x: Array) -> Array:
     size = abs(x)
     near = _horner(x * x / 64, [16**k / math.factorial(k) / math.factorial(k + order) for k in range(20)][::-1])
     hankel = [math.prod(((2 * j - 1) ** 2 - 4 * order**2) / (8 * j) for j in range(1, k + 1)) for k in range(8)]
-    far = _horner(1 / size, hankel[::-1]) * lax.rsqrt(2 * np.pi * size)
+    far = _horner(1 / size, hankel[::-1]) * lax.rsqrt(size) / math.sqrt(2 * np.pi)
     value = jnp.where(size < 10, near * jnp.exp(-size) * (size / 2) ** order, far)
     return _with_sign_of(x, value) if order else value
 

@@ -150,7 +150,7 @@ def _worded(specs: dict[str, TensorSpec], shared: dict[tuple[str, int], str]) ->
 
 
 def _narrowed(name: str, own: TensorSpec, declared: Declared) -> TensorSpec:
-    if declared.dtype not in (None, own.dtype):
+    if declared.dtype not in (None, own.dtype) and (own.dtype, declared.dtype) != ("int64", "int32"):
         raise ColdchainError(f"The input {name} is {own.dtype} in the model, not {declared.dtype}. Correct `inputs`.")
     if own.shape is not None:
         pairs = zip(own.shape, declared.shape, strict=False)
@@ -160,4 +160,4 @@ def _narrowed(name: str, own: TensorSpec, declared: Declared) -> TensorSpec:
                 f"The input {name} has shape [{has}] in the model, which [{', '.join(map(str, declared.shape))}] "
                 "does not fit. `inputs` can only fix or name the sizes that the model leaves open."
             )
-    return TensorSpec(dtype=own.dtype, shape=declared.shape)
+    return TensorSpec(dtype=declared.dtype or own.dtype, shape=declared.shape)

@@ -73,7 +73,9 @@ class _Entry:
         self._source = signature
         self._inputs = binding.bind_inputs(program, signature, wishes)
         arguments = {name: _placeholder(name, spec) for name, (_, spec) in self._inputs.items()}
-        inlined = program.inline(signature, {own: arguments[name] for name, (own, _) in self._inputs.items()})
+        types = {own: dtype for own, (dtype, _) in program.inputs(signature).items()}
+        passed = {own: ops.cast(arguments[name], types[own]) for name, (own, _) in self._inputs.items()}
+        inlined = program.inline(signature, passed)
         self._outputs = binding.bind_outputs(inlined.outputs, wishes)
         results = {name: inlined.outputs[own] for name, own in self._outputs.items()}
         results |= {name: ops.cast(value, "float32") for name, value in results.items() if value.dtype in HALF}

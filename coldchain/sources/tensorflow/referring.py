@@ -27,6 +27,8 @@ def reference(program: Program, bindings: dict[str, Binding], examples: Sequence
         progress.say(f"source model: example {number} of {len(examples)}")
         bound = bindings[example.entry]
         inputs = {bound.inputs[name]: nudged(x, example.nudge) for name, x in read_arrays(example.inputs).items()}
+        wide = [name for name, (dtype, _) in program.inputs(bound.source).items() if dtype == "int64"]
+        inputs |= {name: inputs[name].astype("int64") for name in wide}  # they may be released as int32
         try:
             answers, exact = program.call(bound.source, inputs), program.call_in_float32(bound.source, inputs)
         except (tf.errors.OpError, ValueError) as error:

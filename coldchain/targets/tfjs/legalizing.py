@@ -9,6 +9,7 @@ from coldchain.graph.rewriting import sparing_constants
 from coldchain.graph.table import ELEMENTWISE
 from coldchain.targets.tfjs import catalog
 from coldchain.targets.tfjs.rewrites import (
+    angles,
     broadcasting,
     control,
     convolutions,
@@ -48,6 +49,7 @@ def legalize(model: Model) -> None:
     narrowing.narrow(model)
     translated = control.translate_checks(model)
     rewriting.apply(model, sparing_constants([*floats.ACTIVATIONS, products.share_tied_tables(model)]))
+    angles.guard(model)
     rewriting.apply(model, TIDYING + sparing_constants(EXPANSIONS))
     rewriting.apply(model, sparing_constants(broadcasting.FOR_SPEED))
     rewriting.apply(model, fusing.REWRITES)

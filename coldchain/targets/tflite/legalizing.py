@@ -12,8 +12,10 @@ from coldchain.targets.tflite.rewrites import (
     arithmetic,
     compounds,
     control,
+    extremes,
     fusing,
     indexing,
+    int64,
     lists,
     tables,
     translating,
@@ -23,20 +25,26 @@ from coldchain.targets.tflite.rewrites import (
 MAX_RANK = 6  # XNNPACK takes no more, and some kernels abort the process above their limit
 RANKS = dict.fromkeys(ranks.LOWERERS, 5) | {"Transpose": 6}  # older runtimes stop sooner than this one
 LOWER_RANKS = {"BATCH_MATMUL": 5, "PAD": 5, "PADV2": 5}
-ANY_RANK = ("RESHAPE", "SHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST", "GATHER", "WHILE", "IF", "STRIDED_SLICE")
+ANY_RANK = (
+    *("RESHAPE", "SHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST", "GATHER", "WHILE", "IF", "STRIDED_SLICE"),
+    *("SIN", "COS"),
+)
 PLACES_SHOWN = 3
 
 
 def legalize(model: Model) -> None:
-    tidying = [cleanup.fold_small_constants, cleanup.drop_cast, *ranks.limit_ranks(RANKS)]
+    tidying = [cleanup.drop_identity, cleanup.fold_small_constants, cleanup.drop_cast, *ranks.limit_ranks(RANKS)]
     checks.untangle(model)
     control.translate_checks(model)
     tables.embed(model)
     lists.densify(model)
     rewriting.apply(model, control.REWRITES)
     rewriting.apply(model, [*tidying, *activations.REWRITES])
+    extremes.guard(model)
     to_builtins = [
         *tidying,
+        *int64.REWRITES,
+        extremes.whole_power,
         *arithmetic.REWRITES,
         *decompositions.for_all_but(translating.OPS),
         *compounds.REWRITES,

@@ -38,6 +38,32 @@ def dilate_the_kernel(node: Node) -> Value | None:
     return like(node, x, kernel, dilations=[1] * 4).output
 
 
+@rewrite("Conv2D", "DepthwiseConv2dNative")
+def pad_for_long_strides(node: Node) -> Value | None:
+    """Where a stride is longer than the window, wasm's SAME padding can come out negative, and all results zero."""
+    (x, kernel), strides = node.inputs, node.attrs["strides"][1:3]
+    window = [size or 0 for size in kernel.shape[:2]]
+    if node.attrs["padding"] != "SAME" or node.attrs.get("data_format") == "NCHW" or 0 in window or window == [1, 1]:
+        return None
+    if all(stride <= taps for stride, taps in zip(strides, window, strict=True)):
+        return None
+    edges: list[ops.Size] = []
+    space: list[int | None] = []
+    for size, taps, stride in zip(ops.sizes(x)[1:3], window, strides, strict=True):
+        if isinstance(size, int):
+            total = max(taps - 1 - (size - 1) % stride, 0)
+            edges, space = [*edges, total // 2, total - total // 2], [*space, size + total]
+        else:
+            short = ops.sub(taps - 1, ops.elementwise("FloorMod", ops.sub(size, 1), stride))
+            added = ops.elementwise("Maximum", short, 0)
+            before = ops.elementwise("FloorDiv", added, 2)
+            edges, space = [*edges, *([before, ops.sub(added, before)] if taps > 1 else [0, 0])], [*space, None]
+    if any(edges):
+        amounts = ops.reshape(ops.vector([0, 0, *edges, 0, 0]), [4, 2])
+        x = ops.emit("Pad", [x, amounts], x.dtype, (x.shape[0], *space, x.shape[3]))
+    return like(node, x, kernel, padding="VALID").output
+
+
 @rewrite("Conv2DBackpropInput")
 def transposed_convolution_by_phases(node: Node) -> Value | None:
     """y[s j + r] = sum over t of x[j - t] w[s t + r]: one plain convolution for each r, interleaved.
@@ -124,6 +150,7 @@ def _times(size: ops.Size, number: int) -> ops.Size:
 REWRITES = [
     ungroup,
     dilate_the_kernel,
+    pad_for_long_strides,
     transposed_convolution_by_phases,
     space_to_depth,
 ]

@@ -39,9 +39,22 @@ def keep_nan_of_either_operand(node: Node) -> Value | None:
 
 
 @guard("Sign", dtype="float32")
-def keep_nan_in_sign(node: Node) -> Value:
+def sign(node: Node) -> Value:
+    """wasm takes a NaN, and any number below 1e-7, for zero."""
     (x,) = node.inputs
-    return ops.select(op("IsNan", x), x, raw(op("Sign", x)))
+    return ops.select(op("Greater", x, 0), 1, ops.select(op("Less", x, 0), -1, x))
+
+
+@guard("FloorMod", dtype="float32")
+def floored_remainder(node: Node) -> Value | None:
+    """TF.js adds the divisor and reduces again, which rounds. Its remainder of magnitudes is exact."""
+    a, b = node.inputs
+    if all(map(_is_a_magnitude, node.inputs)):
+        return None
+    size = raw(op("FloorMod", op("Abs", a), op("Abs", b)))
+    truncated = ops.select(op("Less", a, 0), op("Neg", size), size)
+    differ = op("NotEqual", op("Less", truncated, 0), op("Less", b, 0))
+    return ops.select(op("LogicalAnd", differ, op("NotEqual", truncated, 0)), ops.add(truncated, b), truncated)
 
 
 @guard("Relu6", dtype="float32")
@@ -89,6 +102,10 @@ def tanh_gate_as_sigmoid(node: Node) -> Value | None:
     return None
 
 
+def _is_a_magnitude(value: Value) -> bool:
+    return value.op == "Abs" or (constants.is_constant(value) and not (constants.evaluate(value) < 0).any())
+
+
 def _unscaled(value: Value) -> Value:
     """Without its constant factors."""
     while value.op in ("Neg", "Mul", "RealDiv"):
@@ -100,4 +117,4 @@ def _unscaled(value: Value) -> Value:
 
 
 ACTIVATIONS = [gelu_with_erf, tanh_gate_as_sigmoid]
-REWRITES = [floor_divide, cast, keep_nan_of_either_operand, keep_nan_in_sign, power]
+REWRITES = [floor_divide, cast, keep_nan_of_either_operand, sign, floored_remainder, power]

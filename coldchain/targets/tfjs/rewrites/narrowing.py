@@ -2,26 +2,29 @@
 
 import numpy as np
 
-from coldchain.errors import UnsupportedError
 from coldchain.graph import constants, ops, rewriting
 from coldchain.graph.families import like
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewriting import sparing_constants
 from coldchain.targets.tfjs import dtypes
+from coldchain.targets.tfjs.rewrites import int64
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
+
+UNSIGNED = ("uint32", "uint64")
 
 
 def beyond_int32(model: Model) -> dict[str, str]:
-    """Where uint32 would be read as int32, which turns half its values negative. An input may be cast to int32."""
-    found = {
-        f"uint32 as output {name!r}: return int32 or float32": ""
+    """Where a wider integer would be read as an int32. An unsigned one may be cast to int32."""
+    found = int64.confine(model) | {
+        f"{value.dtype} as output {name!r}: return int32 or float32": ""
         for graph in model.entries.values()
         for name, value in graph.outputs.items()
-        if value.dtype == "uint32"
+        if value.dtype in UNSIGNED
     }
     for node in (node for root in model.roots() for graph in root.graphs() for node in constants.split(graph)[0]):
-        if any(value.dtype == "uint32" for value in node.inputs) and [out.dtype for out in node.outputs] != ["int32"]:
-            found.setdefault(f"{node.op} on uint32", node.name)
+        for dtype in {value.dtype for value in node.inputs}.intersection(UNSIGNED):
+            if [out.dtype for out in node.outputs] != ["int32"]:
+                found.setdefault(f"{node.op} on {dtype}", node.name)
     return found
 
 
@@ -30,7 +33,7 @@ def narrow(model: Model) -> None:
     graphs = [graph for root in model.roots() for graph in root.graphs()]
     for graph in graphs:
         running, used = constants.split(graph)
-        narrowed = {value: _narrow_constant(value) for value in used}
+        narrowed = {value: ops.cast(value, dtypes.narrow(value.dtype)) for value in used}
         graph.outputs = {name: narrowed.get(value, value) for name, value in graph.outputs.items()}
         for node in running:
             node.inputs = [narrowed.get(value, value) for value in node.inputs]
@@ -47,12 +50,3 @@ def wrap_short_integers(node: Node) -> Value | None:
     wide = ops.cast(raw(like(node, *node.inputs).output), "int32")
     wrapped = ops.add(ops.elementwise("FloorMod", ops.sub(wide, limits.min), 2**limits.bits), limits.min)
     return raw(ops.cast(wrapped, node.output.dtype))
-
-
-def _narrow_constant(value: Value) -> Value:
-    if value.dtype in ("int64", "uint64") and not dtypes.fits(constants.evaluate(value)):
-        raise UnsupportedError(
-            f"TF.js has no integers beyond 32 bits, and the constant {constants.label(value)} holds some. "
-            "Use smaller numbers there, or release this model in another format."
-        )
-    return ops.cast(value, dtypes.narrow(value.dtype))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from coldchain.graph import constants, ops
-from coldchain.graph.decompositions.elementwise import ELEMENTWISE, absolute, filled, maximum, minimum, neg
+from coldchain.graph.decompositions.elementwise import ELEMENTWISE, absolute, filled, maximum, minimum
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.ops import add, elementwise, mul, sub
 from coldchain.graph.rewriting import Replacement
@@ -43,10 +43,6 @@ FOR_INTEGERS: dict[str, Callable[..., Value]] = {
     "Square": lambda x: mul(x, x),
     **dict.fromkeys(("Ceil", "Floor", "Round"), lambda x: x),
 }
-FOR_INT64: dict[str, Callable[..., Value]] = {
-    "Abs": lambda x: maximum(x, neg(x)),
-    "Sign": lambda x: minimum(maximum(x, -1), 1),
-}
 FOR_FLOATS: dict[str, Callable[..., Value]] = {
     "FloorDiv": ELEMENTWISE["FloorDiv"],  # the kernel stops at a zero divisor
     "TruncateDiv": ELEMENTWISE["TruncateDiv"],
@@ -57,10 +53,10 @@ FOR_FLOATS: dict[str, Callable[..., Value]] = {
 }
 
 
-@at_run_time(*BITWISE, *FOR_INTEGERS, *FOR_INT64, *FOR_FLOATS)
+@at_run_time(*BITWISE, *FOR_INTEGERS, *FOR_FLOATS)
 def expand(node: Node) -> Value | None:
     dtype = node.inputs[0].dtype
-    tables = [BITWISE, FOR_INTEGERS if "int" in dtype else FOR_FLOATS, FOR_INT64 if dtype == "int64" else {}]
+    tables = [BITWISE, FOR_INTEGERS if "int" in dtype else FOR_FLOATS]
     return next((table[node.op](*node.inputs) for table in tables if node.op in table), None)
 
 
