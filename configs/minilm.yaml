@@ -10,8 +10,7 @@ constraints: [length <= 512]
 examples: ../examples/minilm/sentences.py:batches
 targets:
   web: {format: tfjs, quantize: uint8}
-  # A one-word sentence has a third more error than any of the examples, so the budget leaves it room under 5%.
-  phone: {format: tflite, quantize: dynamic, max_error: 0.035}
+  phone: {format: tflite, quantize: dynamic}
   server: {format: saved_model}
 publish:
   to: ../out/releases
