@@ -51,7 +51,12 @@ def error(evidence: Evidence) -> Verdict:
     if not over:
         within = f", within {budget.max_error:.3g}" if math.isfinite(budget.max_error) else ""
         worst = max((output.error for _, output in outputs), default=0)
-        return Verdict(gate="error", passed=True, detail=f"{worst:.3g}{within}.")
+        scores = [score for seen in evidence.observations for score in seen.scores]
+        excused = max((reading.excused for score in scores for reading in score.readings.values()), default=0)
+        beyond = (
+            f" That leaves out {excused:.2g}, as rounding moves the source's own answers as far." if excused else ""
+        )
+        return Verdict(gate="error", passed=True, detail=f"{worst:.3g}{within}.{beyond}")
     observation, output = max(over, key=lambda pair: pair[1].error)
     readings = {each.example: each.readings[output.output] for each in observation.scores if each.entry == output.entry}
     example = max(readings, key=lambda number: readings[number].error)

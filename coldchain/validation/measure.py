@@ -29,6 +29,7 @@ class Reading(Record):
 
     error: float = 0.0
     problem: str | None = None  # what is wrong, where that is more than a matter of degree
+    excused: float = 0.0  # the error that rounding in the source itself accounts for
     rows: int = 0
     agreeing: int = 0  # rows with the source's top class, or equal ids
     telling: int = 0  # ids other than the commonest one
@@ -107,8 +108,9 @@ class Yardstick:
             return Reading(error=math.inf, problem=problem)
         if not want.size:
             return Reading()
-        error = float(np.maximum(self._errors(got, want) - self._rounding, 0).max())
-        return Reading(error=math.inf if math.isnan(error) else error, **self._figures(got, want))
+        errors = np.nan_to_num(self._errors(got, want), nan=math.inf, posinf=math.inf)
+        error, excused = np.maximum(errors - self._rounding, 0).max(), np.minimum(errors, self._rounding).max()
+        return Reading(error=error, excused=excused, **self._figures(got, want))
 
     def _fit(
         self,

@@ -95,6 +95,8 @@ def _by_channel(channels: Channels, wrong: Array, moved: Array, live: Array) -> 
     terms = []
     for group in channels.groups:
         together = wrong[:, group].sum(1) / np.maximum(moved[:, group].sum(1), count[:, group].sum(1))
+        if count[:, group].sum(1).max() < FEW <= count.sum(1).min() / FEW:
+            together /= 4  # the worst of a few numbers is twice the average of the many beside them
         terms += [float((alone[:, group] if axis == 0 else together).max()), float(spots[:, group].max())]
     return terms
 

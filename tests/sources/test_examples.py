@@ -118,7 +118,7 @@ def test_a_lone_example_gets_a_different_probe(project, given):
 def test_without_examples_floats_are_seeded_and_integers_refused(project):
     first, again = (collected(project, {"x": spec("batch", "length")}, constraints=["length <= 9"]) for _ in range(2))
     assert first == again
-    assert [example.origin for example in first] == ["random", "random", "cropped"]
+    assert [example.origin for example in first] == ["random"] * 8 + ["cropped"]
     assert arrays(first, origin="random")[0].shape == (4, 9)
     with pytest.raises(ColdchainError, match=r"'x' of serving_default is int32.*real examples"):
         collected(project, {"x": spec(1, dtype="int32")})

@@ -168,7 +168,7 @@ def test_entry_points_share_weights_and_examples(project):
     entries["decode"] = {"model": "models.py:decode", "inputs": {"z": {"shape": [9000]}}}
     traced = project.trace(CHECKPOINT, inputs=X, examples=project.examples(x=normal(4, 3)), entry_points=entries)
     assert traced.weight_bytes == w.nbytes
-    assert [example.origin for example in traced.examples] == ["given"] * 4 + ["random"] * 2
+    assert [example.origin for example in traced.examples] == ["given"] * 4 + ["random"] * 8
     np.testing.assert_allclose(project.answers()[2][1]["output"], np.tile(w.mean(1) / 2, (2, 1)), rtol=1e-3)
     assert list(project.convert().entries) == ["serving_default", "gradient", "decode"]
 
