@@ -88,9 +88,10 @@ def terms(dimension: Dimension) -> Iterator[tuple[int, list[Any]]]:
 def bounds(dimension: Dimension) -> tuple[float, float]:
     """The least and greatest value that JAX can prove a symbolic size to have."""
     try:
-        return shape_poly._bounds_decision(dimension, shape_poly.BoundsPrecision.BEST)
+        low, high = shape_poly._bounds_decision(dimension, shape_poly.BoundsPrecision.BEST)
     except core.InconclusiveDimensionOperation:
         return -math.inf, math.inf
+    return low, high
 
 
 class _MathOfBounds:

@@ -77,3 +77,11 @@ def test_only_axes_that_the_config_names_alike_have_to_be_equal(tf, source, tmp_
             loaded.run(x=GOOD, y=GOOD[:1])
     else:
         np.testing.assert_allclose(loaded.run(x=GOOD, y=GOOD[:1])["out"], 2 * (GOOD + GOOD[:1]))
+
+
+def test_a_table_of_positions_bounds_the_length(tf, source, tmp_path):
+    def function(x, y):
+        return x * y + tf.gather(np.arange(12, dtype="f"), tf.range(2, tf.shape(x + y)[1] + 2)[None])
+
+    save(tf, tmp_path / "saved", function, [None, None], [None, None])
+    assert source({"x": GOOD, "y": GOOD}, source={"saved_model": "saved"}).traced.constraints == ["axis_1 <= 10"]

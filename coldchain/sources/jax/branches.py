@@ -97,7 +97,7 @@ def noting_doubts(size_of: Mapping[str, Any], doubts: dict[Doubt, str]) -> Itera
 
         return watch
 
-    methods = {
+    methods: dict[str, Any] = {
         "__eq__": watched(symbol.__eq__, equal),
         "__ne__": watched(symbol.__ne__, equal),
         "__bool__": watched(lambda size: True, lambda frame, size: equal(frame, size, 0)),

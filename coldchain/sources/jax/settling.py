@@ -193,7 +193,7 @@ def _same(wanted: Any, got: Any) -> bool:
         return False
     if not jax.numpy.issubdtype(wanted.dtype, np.inexact):
         return np.array_equal(wanted, got)
-    tolerance = max(TOLERANCE, 4 * float(jax.numpy.finfo(wanted.dtype).eps))  # type: ignore[no-untyped-call]
+    tolerance = max(TOLERANCE, 4 * float(jax.numpy.finfo(wanted.dtype).eps))
     wanted, got = np.asarray(wanted, np.float64), np.asarray(got, np.float64)
     # The median is the size of a usual element, which a mask's huge numbers or a large offset do not change much.
     finite = wanted[np.isfinite(wanted)]

@@ -39,7 +39,8 @@ def of_ensured_shapes(graph: Graph) -> list[Node]:
 def out_of_branches(node: Node, branches: Sequence[Graph]) -> tuple[Node, list[Node]]:
     """The node with a further result for each check in its branches, and the checks of those results."""
     choice, *passed = node.inputs
-    outside, inside = [], []
+    outside: list[Node] = []
+    inside: list[Node] = []
     for number, branch in enumerate(branches):
         given = dict(zip(branch.inputs.values(), passed, strict=True))
         for check in branch.effects:

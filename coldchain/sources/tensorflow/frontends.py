@@ -32,6 +32,7 @@ class Conversion(Record):
     bindings: dict[str, binding.Binding]
     weight_bytes: dict[str, int]  # by type
     ops: dict[str, int]
+    longest: dict[str, list[tuple[str, int, int]]]  # by entry point: an input, an axis and its greatest size
 
     @property
     def compiled(self) -> bool:
@@ -55,6 +56,12 @@ class TensorFlowFrontend(Frontend):
         sizes.require_known(
             config.constraints, [sizes.dimensions(each.inputs.values()) for each in signatures.values()]
         )
+        inferred = [
+            f"{(signature.inputs[name].shape or ())[axis]} <= {longest}"
+            for entry, signature in signatures.items()
+            for name, axis, longest in conversion.longest[entry]
+        ]
+        config = config.model_copy(update={"constraints": list(dict.fromkeys([*config.constraints, *inferred]))})
         return Traced(
             digest=digest_of(conversion.model, conversion.bindings, signatures, config.constraints),
             signatures=signatures,
@@ -85,7 +92,7 @@ class TensorFlowFrontend(Frontend):
     def conversion(self, request: binding.Request, snapshot: Snapshot) -> Conversion:
         def convert() -> Conversion:
             from coldchain.graph import storage
-            from coldchain.sources.tensorflow import converting
+            from coldchain.sources.tensorflow import converting, positions
 
             progress.say("reading the graph")
             with fetching.opened(snapshot) as path:
@@ -95,6 +102,7 @@ class TensorFlowFrontend(Frontend):
                 bindings=bindings,
                 weight_bytes=converting.weight_bytes(model),
                 ops=Counter(node.op for node in model.all_nodes()),
+                longest={name: positions.bounds(graph) for name, graph in model.entries.items()},
             )
 
         return remember((self.worker, snapshot.fingerprint, request, versions.fingerprint()), Conversion, convert)
