@@ -41,7 +41,9 @@ def _lookups(graph: Graph) -> Iterator[tuple[Value, int]]:
     for node in graph.nodes():
         if node.op == "GatherV2" and node.inputs[0].fixed_shape and constants.scalar(node.inputs[2]) == 0:
             counted = node.inputs[1]
-            while counted.op in KEEPING or (counted.op == "StridedSlice" and counted.size == counted.node.inputs[0].size):
+            while counted.op in KEEPING or (
+                counted.op == "StridedSlice" and counted.size == counted.node.inputs[0].size
+            ):
                 counted = counted.node.inputs[0]
             if counted.op == "Range" and constants.scalar(counted.node.inputs[2]) == 1:
                 start = constants.scalar(counted.node.inputs[0])
