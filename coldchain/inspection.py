@@ -159,20 +159,17 @@ def _keras(snapshot: Snapshot) -> Inspection:
 def _source(frontend: TensorFlowFrontend, snapshot: Snapshot, request: binding.Request) -> Inspection:
     """Takes a TensorFlow source as far as each format's own verdict on its ops."""
     from coldchain import stages
-    from coldchain.graph import optimizing, storage
 
     conversion = frontend.conversion(request, snapshot)
     signatures = {name: bound.signature for name, bound in conversion.bindings.items()}
     traced = Traced(digest="", signatures=signatures, examples=[], weight_bytes=sum(conversion.weight_bytes.values()))
-    model = storage.load(stages.freeze(conversion.model))
-    optimizing.optimize(model)
-    optimized = storage.save(model)
+    optimized = stages.optimized(conversion.model)
 
     def legalize(name: str) -> None:
         if conversion.compiled and name != "saved_model":
             raise ColdchainError(f"{COMPILED}.")
         _check(name, traced)
-        FORMATS[name].legalize(storage.load(optimized))
+        stages.legalize(optimized, name)
 
     warehouse = [
         limits.size(traced.weight_bytes),

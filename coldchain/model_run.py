@@ -17,6 +17,7 @@ from coldchain.records import digest_of
 from coldchain.sources.frontends import frontend_for
 from coldchain.store import pruning
 from coldchain.store.home import home, scratch
+from coldchain.targets.registry import FORMATS
 from coldchain.workers.admission import Admission, needed_for
 from coldchain.workers.crew import Crew
 
@@ -48,14 +49,16 @@ lane: ContextVar[Lane | None] = ContextVar("lane", default=None)
 
 
 def start_workers(crew: Crew, config: Config) -> None:
-    """TensorFlow starts at once for a config that is new here. Otherwise it waits until a stage has work to do."""
+    """TensorFlow starts at once for a model that is new here. New weights of a known one do not need it."""
     crew.warm("plain", frontend_for(config.source).worker)
     if not _built_before(config).exists():
         crew.warm(graph_worker(config))
 
 
 def _built_before(config: Config) -> Path:
-    return home("store", "results") / digest_of("built", config.model_dump_json(), versions.fingerprint())
+    """Only a hint: if the program has changed after all, freezing starts TensorFlow when it needs it."""
+    model = config.model_dump_json(include={"name": True, "inputs": True, "source": {"args", "method"}})
+    return home("store", "results") / digest_of("built", model, versions.fingerprint())
 
 
 def graph_worker(config: Config) -> str:
@@ -70,6 +73,7 @@ class Run:
         self.frontend = frontend_for(config.source)
         self.began = datetime.now(UTC)
         self.stages: list[StageRun] = []
+        self.computed: set[str] = set()  # keys of results that are fresh, so a rerun need not redo them twice
         self._redone_stages = STAGES[STAGES.index(rerun_from) :] if rerun_from != "nothing" else ()
         self._redone_parts = {part for name in rerun_targets for part in (name, config.targets[name].format)}
         self._lane = lane.get()
@@ -90,6 +94,10 @@ class Run:
             with suppress(OSError):
                 _built_before(self.config).touch()
         self._exits.close()
+
+    @property
+    def writes_with_tensorflow(self) -> bool:
+        return any(FORMATS[target.format].writes_with_tensorflow(target) for target in self.config.targets.values())
 
     def redoes(self, stage: Stage, part: str | None = None) -> bool:
         return stage in self._redone_stages and (part is None or not self._redone_parts or part in self._redone_parts)

@@ -71,11 +71,15 @@ class StoredModel(Record):
     nodes: int
 
 
+class Converted(Record):
+    model: StoredModel
+    program: str  # the digest of all but its weights
+
+
 class Optimized(Record):
-    """A model in the ops that one format accepts, with whatever else that format prepared from it."""
+    """A model in the ops that one format accepts."""
 
     model: StoredModel
-    prepared: Files
     nodes_before: int
     nodes_after: int
 

@@ -5,54 +5,58 @@ from pathlib import Path
 
 from coldchain.config.schema import Config
 from coldchain.config.target import Target
-from coldchain.errors import UnsupportedError
-from coldchain.graph import storage
+from coldchain.graph import optimizing, parameters, storage
 from coldchain.quantization.plan import Plan
-from coldchain.results import Example, Layer, Optimized, Snapshot, StoredModel, Traced
+from coldchain.records import digest_of
+from coldchain.results import Converted, Example, Layer, Optimized, Snapshot, StoredModel, Traced
 from coldchain.sources.frontends import frontend_for
-from coldchain.store import blobs
-from coldchain.store.home import scratch
 from coldchain.targets.registry import FORMATS
 
 
-def convert(config: Config, snapshot: Snapshot, traced: Traced) -> StoredModel:
-    return storage.save(frontend_for(config.source).convert(config, snapshot, traced))
+def convert(config: Config, snapshot: Snapshot, traced: Traced) -> Converted:
+    stored = storage.save(frontend_for(config.source).convert(config, snapshot, traced))
+    program = storage.load(stored)
+    parameters.hide(parameters.of(program))
+    return Converted(model=stored, program=digest_of(storage.save(program)))
 
 
 def freeze(converted: StoredModel) -> StoredModel:
+    """Returns the program alone."""
     from coldchain.graph import freezing
 
     model = storage.load(converted)
+    weights = parameters.of(model)
     freezing.freeze(model)
+    parameters.hide(weights)
     return storage.save(model)
 
 
-def optimize(frozen: StoredModel, format_name: str) -> Optimized:
-    from coldchain.graph import optimizing
+def run_grappler(frozen: StoredModel) -> StoredModel:
+    from coldchain.graph import grappler
 
-    model = storage.load(frozen)
+    program = storage.load(frozen)
+    optimizing.simplify(program)
+    grappler.run(program)
+    return storage.save(program)
+
+
+def bind(program: StoredModel, converted: StoredModel) -> StoredModel:
+    """The program with this model's weights, after the rewrites that every format gains by. Needs no TensorFlow."""
+    model = storage.load(program)
+    parameters.bind(model, parameters.of(storage.load(converted)))
     optimizing.optimize(model)
+    return storage.save(model)
+
+
+def optimized(converted: StoredModel) -> StoredModel:
+    """The three steps above at once, for callers that keep no cache."""
+    return bind(run_grappler(freeze(converted)), converted)
+
+
+def legalize(bound: StoredModel, format_name: str) -> StoredModel:
+    model = storage.load(bound)
     FORMATS[format_name].legalize(model)
-    with scratch() as folder:
-        FORMATS[format_name].prepare(model, folder)
-        prepared = blobs.take_folder(folder)
-    stored = storage.save(model)
-    return Optimized(model=stored, prepared=prepared, nodes_before=frozen.nodes, nodes_after=stored.nodes)
-
-
-def refusals(frozen: StoredModel, format_names: list[str]) -> dict[str, str | None]:
-    """Why each format cannot take the model, if it cannot."""
-    from coldchain.graph import optimizing
-
-    model = storage.load(frozen)
-    optimizing.optimize(model)
-    optimized, reasons = storage.save(model), dict.fromkeys(format_names)
-    for name in format_names:
-        try:
-            FORMATS[name].legalize(storage.load(optimized))
-        except UnsupportedError as error:
-            reasons[name] = str(error)
-    return reasons
+    return storage.save(model)
 
 
 def calibrate(optimized: Optimized, target: Target, runtime: str, examples: Sequence[Example], workspace: Path) -> None:
@@ -60,5 +64,4 @@ def calibrate(optimized: Optimized, target: Target, runtime: str, examples: Sequ
 
 
 def write(optimized: Optimized, target: Target, plan: Plan, folder: Path) -> list[Layer]:
-    with blobs.checkout(optimized.prepared) as prepared:
-        return FORMATS[target.format].write(storage.load(optimized.model), prepared, target, plan, folder)
+    return FORMATS[target.format].write(storage.load(optimized.model), target, plan, folder)

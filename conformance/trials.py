@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from coldchain import stages
 from coldchain.errors import UnsupportedError
-from coldchain.graph import freezing, optimizing, storage
+from coldchain.graph import storage
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model
 from coldchain.results import StoredModel
 from coldchain.store.arrays import Array, Arrays
@@ -74,18 +75,14 @@ def _side_by_side(graphs: dict[str, Graph], runtimes: Sequence[str], folder: Pat
 def optimized(graphs: Sequence[Graph]) -> StoredModel:
     inputs = {f"h{at}_{key}": value for at, graph in enumerate(graphs) for key, value in graph.inputs.items()}
     outputs = {f"h{at}_{key}": value for at, graph in enumerate(graphs) for key, value in graph.outputs.items()}
-    model = storage.load(storage.save(Model({DEFAULT_ENTRY: Graph(inputs, outputs)})))  # a copy, to rewrite
-    freezing.freeze(model)
-    optimizing.optimize(model)
-    return storage.save(model)
+    return stages.optimized(storage.save(Model({DEFAULT_ENTRY: Graph(inputs, outputs)})))
 
 
 def answers(stored: StoredModel, runtime: str, calls: Sequence[Arrays]) -> list[Arrays]:
     format, model = FORMATS[RUNTIMES[runtime]], storage.load(stored)
     format.legalize(model)
-    with tempfile.TemporaryDirectory() as prepared, tempfile.TemporaryDirectory() as written:
-        format.prepare(model, Path(prepared))
-        format.write(model, Path(prepared), format.options(format=format.name), Plan(), Path(written))
+    with tempfile.TemporaryDirectory() as written:
+        format.write(model, format.options(format=format.name), Plan(), Path(written))
         try:
             _started(runtime).load(Path(written))
             return [_started(runtime).call(DEFAULT_ENTRY, inputs).outputs for inputs in calls]

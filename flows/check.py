@@ -1,13 +1,13 @@
 """Find what would make a release fail, without making one."""
 
-from coldchain import stages
 from coldchain.config.schema import Config
-from coldchain.errors import ColdchainError
-from coldchain.model_run import Run, graph_worker
+from coldchain.errors import ColdchainError, UnsupportedError
+from coldchain.model_run import Run
 from coldchain.releases import destination_check
 from coldchain.tasks.convert import convert
 from coldchain.tasks.fetch import fetch
 from coldchain.tasks.freeze import freeze
+from coldchain.tasks.optimize import optimize
 
 Findings = dict[str, str | None]
 """For each thing that was checked, what is wrong with it."""
@@ -23,9 +23,12 @@ def check(config: Config) -> Findings:
             _, converted = convert(run, snapshot)
             frozen = freeze(run, converted)
             findings[subject] = None
-            formats = list(dict.fromkeys(target.format for target in config.targets.values()))
-            refusals = run.crew.call(graph_worker(config), stages.refusals, frozen, formats)
-            findings |= {f"ops for {name}": refusals[target.format] for name, target in config.targets.items()}
+            for name, target in config.targets.items():
+                try:
+                    optimize.of(target.format)(run, frozen, converted.model, target.format)
+                    findings[f"ops for {name}"] = None
+                except UnsupportedError as error:
+                    findings[f"ops for {name}"] = str(error)
         except ColdchainError as error:
             findings[subject] = str(error)
         if config.publish:

@@ -41,8 +41,8 @@ def build(run: Run) -> Candidate:
     traced, converted = convert(run, snapshot)
     answers = run.beside(lambda: run_source(run, snapshot, traced))
     frozen = freeze(run, converted)
-    optimized = {format: optimize.of(format)(run, frozen, format) for format in formats}
-    if not any(FORMATS[target.format].writes_with_tensorflow(target) for target in targets.values()):
+    optimized = {format: optimize.of(format)(run, frozen, converted.model, format) for format in formats}
+    if not run.writes_with_tensorflow:
         run.crew.rest(graph_worker(run.config))
     reference = answers.result()
 

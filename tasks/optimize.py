@@ -6,11 +6,19 @@ from coldchain.tasks.stage import Step, stage
 
 
 @stage("optimize", retries=2, retry_delay=1, timeout=1800)
-def optimize(step: Step, frozen: StoredModel, format: str) -> Optimized:
-    """Run Grappler and our rewrites, and leave only ops that the format's runtime has."""
+def optimize(step: Step, frozen: StoredModel, converted: StoredModel, format: str) -> Optimized:
+    """Run Grappler once per program, our rewrites once per checkpoint, and leave only ops that the format has."""
 
-    def compute() -> Optimized:
+    def run_grappler() -> StoredModel:
+        return step.crew.call(graph_worker(step.config), stages.run_grappler, frozen)
+
+    def bind() -> StoredModel:
+        program = step.cached(("grappler", frozen), StoredModel, run_grappler)
+        return step.crew.call("plain", stages.bind, program, converted)
+
+    def legalize() -> Optimized:
         step.crew.warm(FORMATS[format].runtime_module or "plain")
-        return step.crew.call(graph_worker(step.config), stages.optimize, frozen, format)
+        model = step.crew.call("plain", stages.legalize, step.cached(("bound", converted), StoredModel, bind), format)
+        return Optimized(model=model, nodes_before=frozen.nodes, nodes_after=model.nodes)
 
-    return step.cached((frozen, format), Optimized, compute)
+    return step.cached((converted, format), Optimized, legalize)

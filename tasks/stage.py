@@ -16,9 +16,9 @@ from coldchain import progress, versions
 from coldchain.config.schema import RetryPolicy, Stage
 from coldchain.errors import TransientError
 from coldchain.faults import explain
-from coldchain.model_run import Run, graph_worker, watcher
+from coldchain.model_run import Run, watcher
 from coldchain.outcome import StageRun
-from coldchain.records import Record
+from coldchain.records import Record, digest_of
 from coldchain.store import cache
 from coldchain.workers.crew import deadline
 
@@ -45,15 +45,15 @@ class Step:
         self, key: object, kind: type[R], compute: Callable[[], R], keep_if: Callable[[R], bool] = lambda _: True
     ) -> R:
         """Prefect's own cache cannot tell that a result's blobs are gone, so the store keeps the results."""
-        key = (self.stage, versions.fingerprint(), key)
-        result = None if self.redone else cache.lookup(key, kind)
-        self.was_cached = result is not None
+        key = digest_of(self.stage, versions.fingerprint(), key)
+        result = None if self.redone and key not in self.run.computed else cache.lookup(key, kind)
+        was_cached = result is not None
         if result is None:
-            if self.stage in ("fetch", "convert"):  # so freeze will have work too
-                self.crew.warm(graph_worker(self.config))
             result = compute()
             if keep_if(result):
                 cache.save(key, result)
+                self.run.computed.add(key)
+        self.was_cached = was_cached  # `compute` may have asked for results of its own
         return result
 
 

@@ -9,6 +9,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from coldchain import stages
 from coldchain.graph import storage
 from coldchain.graph.ir import DEFAULT_ENTRY
 from coldchain.graph.startup import import_tensorflow
@@ -33,13 +34,7 @@ def started(runtime):
 def optimized(model):
     """A frozen and optimized copy of a model."""
     import_tensorflow()
-    from coldchain.graph.freezing import freeze
-    from coldchain.graph.optimizing import optimize
-
-    model = storage.load(storage.save(model))
-    freeze(model)
-    optimize(model)
-    return model
+    return storage.load(stages.optimized(storage.save(model)))
 
 
 def write_model(model, runtime, folder, mode="none", calibration=(), keep=(), **options):
@@ -47,13 +42,15 @@ def write_model(model, runtime, folder, mode="none", calibration=(), keep=(), **
     format = format_of(runtime)
     model = optimized(model)
     format.legalize(model)
-    with tempfile.TemporaryDirectory() as prepared:
-        format.prepare(model, Path(prepared))
+    with tempfile.TemporaryDirectory() as workspace:
         target = format.options(format=format.name, quantize=mode, **options)
-        plan, stored = Plan(mode=mode, keep=keep, workspace=prepared, calibrated=bool(calibration)), storage.save(model)
+        plan, stored = (
+            Plan(mode=mode, keep=keep, workspace=workspace, calibrated=bool(calibration)),
+            storage.save(model),
+        )
         if calibration:
             format.calibrate(storage.load(stored), runtime, calibration, plan.workspace)
-        return format.write(storage.load(stored), Path(prepared), target, plan, Path(folder))
+        return format.write(storage.load(stored), target, plan, Path(folder))
 
 
 def run_model(model, inputs, runtime, mode="none", entry=DEFAULT_ENTRY, **options):

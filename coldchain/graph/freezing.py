@@ -1,71 +1,70 @@
 """Turn a model's variables into constants, with TensorFlow's own freezer."""
 
+from collections import defaultdict
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from coldchain.graph import checks, from_tensorflow, ops, rewriting, to_tensorflow
+from coldchain.graph import ops, to_tensorflow
 from coldchain.graph.ir import Graph, Model, Node, Value
-from coldchain.graph.merging import merge_equal_nodes
-from coldchain.graph.rewrites import cleanup, layout
-from coldchain.graph.to_tensorflow import Exported
-from coldchain.store.arrays import Array
+
+CALL = "StatefulPartitionedCall"
 
 
 def freeze(model: Model) -> None:
-    # The freezer takes a millisecond per node, and half of a lowered graph's nodes are repeated or do nothing.
-    rewriting.apply(model, [cleanup.drop_identity, layout.merge_reshapes, layout.drop_broadcast])
-    merge_equal_nodes(model)
-    for name, graph in model.entries.items():
-        if any(node.op == "Variable" for node in graph.all_nodes()):
-            model.entries[name] = _freeze(graph)
-    rewriting.apply(model, [cleanup.drop_identity])
+    for graph in model.entries.values():
+        if groups := _variables_by_type(graph):
+            frozen = convert_variables_to_constants_v2(as_function(graph), lower_control_flow=False)
+            for group, tensor in zip(groups, frozen.outputs, strict=False):
+                ends = np.cumsum([node.output.size for node in group])
+                for node, part in zip(group, np.split(tf.get_static_value(tensor), ends[:-1]), strict=True):
+                    node.op, node.attrs = "Const", {"value": part.reshape(node.output.fixed_shape)}
 
 
-def as_function(graph: Graph) -> tuple[Any, Exported]:
-    """A TensorFlow function that reads each small weight from a `tf.Variable`. The graph is used up."""
-    weights: dict[Value, Array] = {}
+def as_function(graph: Graph) -> Any:
+    """The graph as a TensorFlow function. It reads the small weights from variables, and returns these first.
 
-    @rewriting.rewrite("Variable")
-    def read_from_outside(node: Node) -> Value:
-        slot = ops.placeholder(node.output.dtype, node.output.shape)
-        weights[slot] = node.attrs["value"]
-        return ops.emit("Identity", [slot], slot.dtype, slot.shape)
+    The freezer takes a millisecond for each node that it inlines and five for each variable. So the graph is one
+    call, and the weights of one type share a variable.
+    """
+    groups = _variables_by_type(graph)
+    arrays = [np.concatenate([node.attrs["value"].ravel() for node in group]) for group in groups]
+    slots = [ops.placeholder(array.dtype.name, array.shape) for array in arrays]
+    inputs = {name: ops.placeholder(value.dtype, value.inferred_shape) for name, value in graph.inputs.items()}
+    arguments = [*graph.inputs.values(), *(node.output for group in groups for node in group)]
+    body = Graph({str(at): value for at, value in enumerate(arguments)}, graph.outputs, graph.effects)
+    operands = [*inputs.values(), *(part for pair in zip(slots, groups, strict=True) for part in _unpacked(*pair))]
+    call = Node(CALL, operands, [(value.dtype, None) for value in graph.outputs.values()], {"f": body})
 
-    rewriting.apply(graph, [read_from_outside])
     writer = to_tensorflow.GraphDefWriter()
-    exported = writer.add(graph)
-    variables = {writer.tensor(slot): tf.Variable(array, trainable=False) for slot, array in weights.items()}
+    exported = writer.add(Graph(inputs, dict(zip(graph.outputs, call.outputs, strict=True))))
+    for function in exported.graph_def.library.function:
+        function.attr["_noinline"].b = True
+    variables = [tf.Variable(array, trainable=False) for array in arrays]
 
-    def call(*arguments: Any) -> Any:
-        feeds = dict(zip(exported.inputs.values(), arguments, strict=True))
-        feeds |= {tensor: variable.read_value() for tensor, variable in variables.items()}
-        return tf.graph_util.import_graph_def(exported.graph_def, feeds, list(exported.outputs.values()), name="")
+    def run(*given: Any) -> Any:
+        reads = [variable.read_value() for variable in variables]
+        feeds = dict(zip([*exported.inputs.values(), *map(writer.tensor, slots)], [*given, *reads], strict=True))
+        return *reads, *tf.graph_util.import_graph_def(exported.graph_def, feeds, [*exported.outputs.values()], name="")
 
-    specs = [tf.TensorSpec(value.inferred_shape, value.dtype) for value in graph.inputs.values()]
-    function = tf.compat.v1.wrap_function(call, specs)
-    function.owned_variables = variables  # a function only holds weak references
-    return function, exported
+    wrapped = tf.compat.v1.wrap_function(run, [tf.TensorSpec(x.inferred_shape, x.dtype) for x in inputs.values()])
+    wrapped.owned_variables = variables  # a function only holds weak references
+    return wrapped
 
 
-def _freeze(graph: Graph) -> Graph:
-    # The freezer keeps only what outputs need.
-    required = {f"check {at}": check for at, check in enumerate(graph.effects) if check.op == "Assert"}
-    graph = Graph(graph.inputs, graph.outputs | {name: check.inputs[0] for name, check in required.items()})
-    function, exported = as_function(graph)
-    # Lowered control flow would turn loops into Switch and Merge nodes, which TFLite cannot take.
-    frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
-    result = from_tensorflow.read(
-        Exported(
-            frozen.graph.as_graph_def(),
-            dict(zip(graph.inputs, (tensor.name for tensor in frozen.inputs), strict=True)),
-            dict(zip(graph.outputs, (tensor.name for tensor in frozen.outputs), strict=True)),
-            effects=[],
-            labels=exported.labels,
-        )
-    )
-    for name, value in result.inputs.items():
-        value.node.name = name
-    result.effects = [checks.restated(check, result.outputs.pop(name)) for name, check in required.items()]
-    return result
+def _variables_by_type(graph: Graph) -> list[list[Node]]:
+    groups: dict[str, list[Node]] = defaultdict(list)
+    for node in graph.nodes():
+        if node.op == "Variable":
+            groups[node.output.dtype].append(node)
+    return list(groups.values())
+
+
+def _unpacked(packed: Value, weights: list[Node]) -> list[Value]:
+    sizes = [node.output.size or 0 for node in weights]
+    parts = Node("SplitV", [packed, ops.vector(sizes), ops.scalar(0)], [(packed.dtype, (size,)) for size in sizes])
+    shapes = {shape: ops.vector(shape) for shape in {node.output.fixed_shape or () for node in weights}}
+    pairs = zip(parts.outputs, (node.output.fixed_shape or () for node in weights), strict=True)
+    return [part if len(shape) == 1 else ops.apply("Reshape", part, shapes[shape]) for part, shape in pairs]

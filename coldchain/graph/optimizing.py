@@ -1,6 +1,6 @@
-"""The optimize stage, up to where formats part ways."""
+"""Our own rewrites, up to where formats part ways."""
 
-from coldchain.graph import checks, grappler, rewriting
+from coldchain.graph import checks, rewriting
 from coldchain.graph.ir import Model
 from coldchain.graph.merging import merge_equal_nodes
 from coldchain.graph.rewrites import cleanup, decomposing, layers, layout, patterns
@@ -47,9 +47,14 @@ FUSING = [
 ]
 
 
+def simplify(program: Model) -> None:
+    """Before Grappler, whose time goes by the node. Half of a lowered graph's are repeated or do nothing."""
+    rewriting.apply(program, SIMPLIFYING)
+    merge_equal_nodes(program)
+
+
 def optimize(model: Model) -> None:
-    rewriting.apply(model, SIMPLIFYING)
-    grappler.run(model)
+    """After Grappler, with the weights bound."""
     merge_equal_nodes(model)
     rewriting.apply(model, SIMPLIFYING + RECOGNISING)  # before anything moves that the patterns look for
     rewriting.apply(model, SIMPLIFYING + FUSING)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from coldchain.graph import verifying
+from coldchain.graph import parameters, verifying
 from coldchain.graph.ir import Graph, Model, Node
 from coldchain.records import Blob
 from coldchain.results import StoredModel
@@ -22,7 +22,7 @@ def save(model: Model) -> StoredModel:
     weights = {
         node.attrs["memory_region_name"]: (node.output.size or 0) * np.dtype(node.output.dtype).itemsize
         for node in nodes
-        if node.op == "ImmutableConst"
+        if node.op == "ImmutableConst" and not parameters.is_hidden(node)
     }
     return StoredModel(
         graph=blobs.put_bytes(json.dumps(document, default=_encode, separators=(",", ":")).encode()),

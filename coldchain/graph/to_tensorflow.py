@@ -85,7 +85,7 @@ class GraphDefWriter:
             spelling[value] = names[value.node] = f"argument_{index}"
             signature.input_arg.add(name=spelling[value], type=tf.as_dtype(value.dtype).as_datatype_enum)
         for node in graph.nodes():
-            if node.op != "Placeholder":
+            if node not in names:
                 node_def = function.node_def.add()
                 self._write(node, node_def, [spelling[value] for value in node.inputs], names)
                 spelling.update(zip(node.outputs, attributes.result_names(node_def), strict=True))

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import ParamSpec, Self, TypeVar
 
 from coldchain.errors import ColdchainError
@@ -46,9 +47,14 @@ class Crew:
                 if not (self._idle[kind] or in_use or self._closed):
                     self._idle[kind].append(Worker(kind))
 
-    def call(self, kind: str, function: Callable[P, T], /, *arguments: P.args, **_: P.kwargs) -> T:
+    def call(self, kind: str, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
         with self.borrow(kind) as worker:
-            return worker.call(function, arguments, deadline.get(), worker.default_memory_cap())
+            return worker.call(
+                partial(function, **options) if options else function,
+                arguments,
+                deadline.get(),
+                worker.default_memory_cap(),
+            )
 
     @contextmanager
     def borrow(self, kind: str, use_up: bool = False) -> Iterator[Worker]:

@@ -21,7 +21,7 @@ PRELOADS = {
     "plain": ("coldchain.stages",),
     "trials": (),
     "jax": ("coldchain.stages", "coldchain.sources.jax.session", "flax.linen"),
-    "tensorflow": ("coldchain.stages", "coldchain.graph.freezing", "coldchain.graph.optimizing"),
+    "tensorflow": ("coldchain.stages", "coldchain.graph.freezing", "coldchain.graph.grappler"),
     "keras": ("coldchain.stages", "tensorflow", "keras"),
 }
 

@@ -90,9 +90,8 @@ def _optimized(suite):
 def _answers(suite, runtime):
     format, model, running = support.format_of(runtime), storage.load(_optimized(suite)), support.started(runtime)
     format.legalize(model)
-    with tempfile.TemporaryDirectory() as prepared, tempfile.TemporaryDirectory() as folder:
-        format.prepare(model, Path(prepared))
-        format.write(model, Path(prepared), format.options(format=format.name), Plan(), Path(folder))
+    with tempfile.TemporaryDirectory() as folder:
+        format.write(model, format.options(format=format.name), Plan(), Path(folder))
         running.load(Path(folder))
         calls = [
             {f"{name}_x{i}": x for name in suite.cases for i, x in enumerate(suite.inputs(name, sizes))}

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from coldchain import lowering, progress
-from coldchain.graph.ops import LARGE_BYTES
 from coldchain.results import Example, Reference
 from coldchain.sources import user_code
 from coldchain.sources.answers import Answers, nudged
@@ -24,10 +23,9 @@ def compute(session: Session, examples: list[Example]) -> Reference:
     jax.config.update("jax_compilation_cache_dir", str(home("xla")))
     jax.config.update("jax_compilation_cache_max_size", COMPILED_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    weights = {  # JAX takes aligned memory as it is; small tensors are copied, as each mapping holds a file open
-        tensor: jax.device_put(weight.mapped() if weight.blob.size >= LARGE_BYTES else np.array(weight.mapped()))
-        for tensor, weight in session.weights.items()
-    }
+    weights = dict(
+        zip(session.weights, jax.device_put([each.read() for each in session.weights.values()]), strict=True)
+    )
     runners = {name: _Runner(program) for name, program in session.programs.items()}
     answers = Answers()
     for number, example in enumerate(examples, 1):

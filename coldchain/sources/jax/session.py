@@ -3,7 +3,6 @@
 from contextlib import nullcontext, suppress
 
 import jax
-import numpy as np
 
 from coldchain import lowering
 from coldchain.config.schema import Config
@@ -75,7 +74,7 @@ class Session:
             digest=self.digest,
             signatures=signatures,
             examples=examples.collect(config, signatures),
-            weight_bytes=sum(weight.blob.size for weight in self.weights.values()),
+            weight_bytes=sum(weight.nbytes for weight in self.weights.values()),
             constraints=self.constraints,
         )
 
@@ -90,7 +89,7 @@ class Session:
 
     def _array(self, tensor: Tensor) -> Array:
         """Also of a tensor that only another path needs."""
-        return self.weights[tensor].mapped() if tensor in self.weights else tensor.read()
+        return self.weights[tensor].read() if tensor in self.weights else tensor.read()
 
     def _identity(self, program: Program) -> object:
         stored = [(tensor.name, self.weights[tensor]) for tensor in program.weights]
@@ -108,6 +107,6 @@ class Session:
 
     def _value(self, tensor: Tensor) -> Value:
         weight = self.weights[tensor]
-        if weight.blob.size < ops.LARGE_BYTES:
-            return ops.variable(np.array(weight.mapped()), tensor.name)
+        if weight.offset is not None:
+            return ops.variable(weight.read(), tensor.name)
         return ops.stored(weight.blob.digest, weight.dtype, weight.shape, tensor.name)

@@ -1,6 +1,8 @@
 """Copy the tensors that a model needs into the store, once per version of the checkpoint."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from typing import Any
 
 import jax
@@ -8,11 +10,13 @@ import numpy as np
 
 from coldchain import progress, versions
 from coldchain.errors import UnsupportedError
+from coldchain.graph.ops import LARGE_BYTES
 from coldchain.records import Blob, Record
 from coldchain.results import Snapshot
 from coldchain.sources import fetching
 from coldchain.sources.checkpoints.tensors import Tensor
-from coldchain.store.arrays import Array, map_tensor, put_tensor
+from coldchain.store import blobs
+from coldchain.store.arrays import Array, dtype_named, map_tensor, put_tensor
 from coldchain.store.cache import remember
 from coldchain.units import size_text
 
@@ -23,9 +27,18 @@ class Weight(Record):
     blob: Blob
     dtype: str
     shape: tuple[int, ...]
+    offset: int | None = None  # small weights share one blob
 
-    def mapped(self) -> Array:
-        return map_tensor(self.blob.digest, self.dtype, self.shape)
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * dtype_named(self.dtype).itemsize
+
+    def read(self) -> Array:
+        """A large one is mapped. A small one is copied, as each mapping holds a file open."""
+        if self.offset is None:
+            return map_tensor(self.blob.digest, self.dtype, self.shape)
+        data = np.fromfile(blobs.path(self.blob.digest), np.uint8, self.nbytes, offset=self.offset)
+        return data.view(dtype_named(self.dtype)).reshape(self.shape)
 
 
 class Weights(Record):
@@ -45,17 +58,26 @@ def store(tensors: list[Tensor], snapshot: Snapshot) -> dict[Tensor, Weight]:
     def copy_all() -> Weights:
         progress.say(f"reading {size_text(sum(tensor.nbytes for tensor in tensors))} of weights")
         with ThreadPoolExecutor(THREADS) as threads:
-            copied = Weights(items=list(threads.map(_copy, tensors, dtypes)))
+            copies = list(threads.map(_copy, tensors, dtypes))
+        small = [copy for copy in copies if not isinstance(copy, Blob)]
+        shared = blobs.put_chunks(array.tobytes() for array in small)
+        offsets = accumulate((array.nbytes for array in small), initial=0)
+        items = [
+            Weight(blob=copy, dtype=dtype, shape=tensor.shape)
+            if isinstance(copy, Blob)
+            else Weight(blob=shared, dtype=dtype, shape=tensor.shape, offset=next(offsets))
+            for copy, dtype, tensor in zip(copies, dtypes, tensors, strict=True)
+        ]
         fetching.require_unchanged(snapshot)  # or other bytes would be remembered under this fingerprint
-        return copied
+        return Weights(items=items)
 
     key = versions.fingerprint(), snapshot.fingerprint, [(tensor.name, tensor.shape) for tensor in tensors], dtypes
     return dict(zip(tensors, remember(key, Weights, copy_all).items, strict=True))
 
 
-def _copy(tensor: Tensor, dtype: str) -> Weight:
+def _copy(tensor: Tensor, dtype: str) -> Blob | Array:
     saved = tensor.read()
     array = saved.astype(dtype, copy=False)
     if array is not saved and array.dtype.kind in "iu" and not np.array_equal(array, saved):
         raise UnsupportedError(f"The values of {tensor.name} do not fit in {dtype}. Save them in 32 bits.")
-    return Weight(blob=put_tensor(array), dtype=dtype, shape=tensor.shape)
+    return put_tensor(array) if array.nbytes >= LARGE_BYTES else np.array(array)

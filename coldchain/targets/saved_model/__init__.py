@@ -59,7 +59,7 @@ class SavedModel(Format[SavedModelTarget]):
     def writes_with_tensorflow(self, target: SavedModelTarget) -> bool:
         return True
 
-    def write(self, model: Model, prepared: Path, target: SavedModelTarget, plan: Plan, folder: Path) -> list[Layer]:
+    def write(self, model: Model, target: SavedModelTarget, plan: Plan, folder: Path) -> list[Layer]:
         from coldchain.targets.saved_model.writing import write
 
         return write(model, plan, target.weights, folder)

@@ -39,7 +39,7 @@ class TFJS(Format[TFJSTarget]):
 
         legalizing.legalize(model)
 
-    def write(self, model: Model, prepared: Path, target: TFJSTarget, plan: Plan, folder: Path) -> list[Layer]:
+    def write(self, model: Model, target: TFJSTarget, plan: Plan, folder: Path) -> list[Layer]:
         from coldchain.targets.tfjs import official, writing
 
         write = official.write if target.writer == "tensorflowjs" else writing.write

@@ -59,7 +59,7 @@ class TFLite(Format[TFLiteTarget]):
         writing.translate(probes)
         return probes
 
-    def write(self, model: Model, prepared: Path, target: TFLiteTarget, plan: Plan, folder: Path) -> list[Layer]:
+    def write(self, model: Model, target: TFLiteTarget, plan: Plan, folder: Path) -> list[Layer]:
         from coldchain.targets.tflite.writing import write
 
         return write(model, plan, folder / MAIN_FILE, target.integer_io)
