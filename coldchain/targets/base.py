@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from coldchain.config.target import Target
 from coldchain.quantization.plan import Plan
-from coldchain.results import Layer, Signature, Traced, Verdict
+from coldchain.results import Example, Layer, Signature, Traced, Verdict
+from coldchain.store.home import scratch
 
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model
@@ -83,6 +85,24 @@ class Format(ABC, Generic[T]):
 
         Raises `UnsupportedError`, naming every op that is left over. Needs no TensorFlow.
         """
+
+    def probed(self, model: Model) -> Model:
+        """A legalized model whose outputs are the statistics that quantizing this one needs."""
+        from coldchain.quantization import statistics, weights
+
+        return statistics.probed(model, weights.find(model).values())
+
+    def calibrate(self, model: Model, runtime: str, examples: Sequence[Example], workspace: Path) -> None:
+        """Leave the statistics of a legalized model's activations in the workspace, for calibrated plans."""
+        from coldchain.quantization import statistics
+
+        probes = self.probed(model)
+        examples = [example for example in dict.fromkeys(examples) if example.entry in probes.entries]
+        with scratch() as folder, closing(self.start(runtime)) as running:
+            if examples:
+                self.write(probes, self.options.model_validate({"format": self.name}), Plan(), folder)
+                running.load(folder)
+            statistics.record(examples, lambda entry, inputs: running.call(entry, inputs).outputs, workspace)
 
     def writes_with_tensorflow(self, target: T) -> bool:
         return False
