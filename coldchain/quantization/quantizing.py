@@ -64,7 +64,7 @@ class Quantizer:
         if mode in self.proving.format.improvable_modes and mode not in self.calibrated and self.calibration:
             self.calibrated.add(mode)
             return self.fitted(mode)
-        if len(plain.layers) < 2:
+        if not plain.layers:
             return plain
         budget = self.proving.budget
         # Held-out examples say how much headroom is needed, but have no say in which layers are kept.
@@ -78,6 +78,9 @@ class Quantizer:
         few, many = min(BLAME_EXAMPLES, len(cases)), min(CHOICE_EXAMPLES, len(cases))
         ranked = search.blame(plain.layers, lambda keep: error_on(few, frozenset(keep)))
         keep = search.choose(ranked, lambda keep: error_on(many, frozenset(keep)), goal)
+        if not keep and budget.is_default:  # nobody asked for this budget, so a sound model beats a refusal
+            keep = tuple(layer.name for layer in ranked)
+            keep = keep if self._acceptable(self._observe(self.written(mode, keep))) else None
         return (self.written(mode, keep) if keep else plain).model_copy(update={"layers": ranked})
 
     def written(self, mode: str, keep: tuple[str, ...] = ()) -> Artifact:

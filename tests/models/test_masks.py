@@ -10,7 +10,7 @@ MODES = {
     "saved_model": ["none", "float16", "int8"],
 }
 TARGETS = {f"{format}-{mode}": {"format": format, "quantize": mode} for format in MODES for mode in MODES[format]}
-LARGEST_SHARE_OF_CHECKPOINT = {"float16": 0.6, "uint16": 0.6, "uint8": 0.35, "dynamic": 0.35, "int8": 0.35}
+LARGEST_SHARE_OF_CHECKPOINT = {"float16": 0.6, "uint16": 0.6, "uint8": 0.35, "dynamic": 0.35, "int8": 0.4}
 
 
 def padded(lengths, seed):
