@@ -58,8 +58,8 @@ def show_results(outcomes: Sequence[Outcome]) -> None:
             console.print(_table(outcome))
         if outcome.constraints:
             console.print(f"Constraints, outside which it raises: {', '.join(outcome.constraints)}")
-            for line in _outputs(outcome):
-                console.print(line, style="dim")
+        for line in _outputs(outcome):
+            console.print(line, style="dim")
         if outcome.reason:
             console.print(outcome.reason)
         if outcome.report:
@@ -96,6 +96,6 @@ def _outputs(outcome: Outcome) -> Iterator[str]:
             lines[f"`{name}` is judged as {each.meaning}"] += [f"{target.name} {figures}"] if figures else []
     for target in outcome.targets:
         if target.accuracy is not None:
-            lines["accuracy"].append(f"{target.name} {target.accuracy:.1%}")
+            lines["Accuracy"].append(f"{target.name} {target.accuracy:.1%}")
     for subject, parts in lines.items():
-        yield f" {subject}: {'; '.join(parts)}" if parts else f" {subject}"
+        yield f"{subject}: {'; '.join(parts)}" if parts else subject

@@ -88,7 +88,7 @@ class Comparison:
             others = widened + nudged if yardstick.meaning == "ids" else widened
             return yardstick.read(got[name], want[name], [answers[name] for answers in others if name in answers])
 
-        name = survey.classifier
+        main = survey.classifier
         self.scores.append(
             Score(
                 example=case.number,
@@ -96,7 +96,7 @@ class Comparison:
                 held_out=example.held_out,
                 readings={name: read(name) for name in want},
                 meanings=survey.meanings,
-                **(_class_counts(case, got.get(name), want[name], survey.meanings[name]) if name else {}),
+                **(_class_counts(case, got.get(main), want[main], survey.meanings[main]) if main else {}),
             )
         )
 

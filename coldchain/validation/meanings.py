@@ -54,13 +54,13 @@ def divergences(got: Array, want: Array, meaning: Meaning, exclusive: bool) -> A
             chances = np.exp(p)
             terms = np.where(chances > 0, chances * (p - q), 0).sum(-1)
             parts.append(terms.reshape(len(p), -1).mean(1)[~np.isnan(p).reshape(len(p), -1).any(1)])
-    return np.maximum(np.concatenate(parts), 0)
+    return np.asarray(np.maximum(np.concatenate(parts), 0))
 
 
 def cosines(got: Array, want: Array) -> Array:
     got, want = (np.nan_to_num(each.reshape(-1, want.shape[-1]).astype(np.float64)) for each in (got, want))
     sizes = np.linalg.norm(want, axis=1)
-    return (got * want).sum(1)[sizes > 0] / np.maximum(np.linalg.norm(got, axis=1) * sizes, 1e-300)[sizes > 0]
+    return np.asarray((got * want).sum(1) / np.maximum(np.linalg.norm(got, axis=1) * sizes, 1e-300))[sizes > 0]
 
 
 def top_classes(scores: Array, meaning: Meaning, binary: bool) -> Array:

@@ -162,9 +162,8 @@ class Yardstick:
         is_large = want.size > SAMPLED // 8 and want.dtype == np.float32 and 1e-9 < self._views[0].peak < 1e9
         if want.dtype.kind == "c":
             got = got.astype(want.dtype)
-        got, want = (
-            self._rows(each).astype(np.float32 if is_large else np.float64, copy=False) for each in (got, want)
-        )
+        dtype = "float32" if is_large else "float64"
+        got, want = self._rows(got).astype(dtype, copy=False), self._rows(want).astype(dtype, copy=False)
         with np.errstate(all="ignore"):
             difference = got - want
             last_bits = np.abs(want) * (2 * EPSILON)
@@ -229,7 +228,7 @@ def _samples(array: Array, pooled: Sequence[int], most: int) -> Array:
     count = math.prod(array.shape[axis] for axis in pooled)
     samples = np.moveaxis(array, list(pooled), range(len(pooled))).reshape(count, *shape)
     wanted = min(count, max(4, most // max(1, math.prod(shape))))
-    return samples[np.linspace(0, count - 1, wanted).astype(int)].astype(np.float64)
+    return np.array(samples[np.linspace(0, count - 1, wanted).astype(int)], np.float64)
 
 
 def _centred(array: Array, masked: Array | None) -> Array:
