@@ -44,7 +44,7 @@ def _padded(random: Random, x: Array) -> Array:
 
 def _taken(random: Random, x: Array) -> Array:
     indices = np.array([random.randrange(-3, 9) for _ in range(3)], np.int32)
-    return jnp.take(x, indices, _axis(random, x), mode=random.choice(["clip", "wrap"]))
+    return jnp.take(x, indices, _axis(random, x), mode=random.choice(["clip", "fill"]), fill_value=0)
 
 
 def _updated(random: Random, x: Array) -> Array:

@@ -45,6 +45,10 @@ def _iota(site: Site, *, dtype: Any, shape: Shape, dimension: int, **_: Any) -> 
     return ops.emit("Range", [as_value(0), as_value(size), as_value(1)], "int32", ops.shape_from([size]))
 
 
+def _size(site: Site, size: compat.Dimension) -> Value:
+    return ops.cast(as_value(*site.sizes([size])), dtypes.held_as(site.result.dtype))
+
+
 def _counting(*, dtype: Any, shape: Shape, axis: int) -> Array:
     return lax.broadcast_in_dim(lax.iota(np.int32, shape[axis]).astype(dtype), shape, [axis])
 
@@ -146,8 +150,8 @@ PART_BY_PART: dict[str, Rule] = {
 ANY_TYPE: dict[str, Rule] = {
     **dict.fromkeys(NO_EFFECT_ON_VALUES, identity),
     **dict.fromkeys(("empty", "empty2", "zeros_like"), lambda site, *_, **__: site.zeros(site.result)),
-    "dim_as_value": lambda site, *, dim: as_value(*site.sizes([dim])),
-    "dimension_size": lambda site, x, *, dimension: as_value(*site.sizes([site.operands[0].shape[dimension]])),
+    "dim_as_value": lambda site, *, dim: _size(site, dim),
+    "dimension_size": lambda site, x, *, dimension: _size(site, site.operands[0].shape[dimension]),
     "iota": _iota,
     "coldchain_resize_bilinear": _resize_bilinear,
     "split": in_jax(_split),
