@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 from coldchain.config import loading
 from coldchain.config.schema import Config
-from coldchain.errors import ColdchainError, ConfigError
-from coldchain.model_run import Lane, RerunFrom, lane, start_workers
-from coldchain.outcome import Outcome, ReleaseError
+from coldchain.core.errors import ColdchainError, ConfigError
+from coldchain.pipeline.outcome import Outcome, ReleaseError
+from coldchain.pipeline.run import RerunFrom, SharedWorkers, shared_workers, start_workers
 from coldchain.store.home import scratch
-from coldchain.workers.crew import Crew
+from coldchain.workers.pool import WorkerPool
 
 __all__ = ["ColdchainError", "Outcome", "ReleaseError", "release", "run"]
 
@@ -77,16 +77,16 @@ def run(
 
 
 def _release(config: Config, rerun_from: RerunFrom, publish: bool) -> Outcome:
-    with Crew() as crew:
-        start_workers(crew, config)  # they import while Prefect does
+    with WorkerPool() as pool:
+        start_workers(pool, config)  # they import while Prefect does
 
         from coldchain.flows.release import release_loaded
 
-        previous = lane.set(Lane(crew))
+        previous = shared_workers.set(SharedWorkers(pool))
         try:
             return release_loaded(config, rerun_from, publish)
         finally:
-            lane.reset(previous)
+            shared_workers.reset(previous)
 
 
 def _named(examples: Examples | None, inputs: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -12,12 +12,12 @@ import jax
 import numpy as np
 from jax._src.internal_test_util import test_harnesses
 
-from coldchain import lowering
+from coldchain.core.differences import relative_error
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph
+from coldchain.sources.jax import lowering
 from coldchain.store import arrays
 from coldchain.store.arrays import Arrays
-from coldchain.validation.error import relative_error
 
 DTYPES = (np.float32, np.int32, np.bool_)
 QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
-from coldchain import lowering
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph
-from coldchain.graph.startup import import_tensorflow
+from coldchain.sources.jax import lowering
 from coldchain.store.arrays import Array
+from coldchain.tensorflow.startup import import_tensorflow
 from conformance import results
 from conformance.programs import WIDTH, Program
 from conformance.results import RUNTIMES, Result

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from coldchain.lowering.rules.refused import REASONS
-from coldchain.lowering.rules.table import supported
+from coldchain.sources.jax.lowering.rules.refused import REASONS
+from coldchain.sources.jax.lowering.rules.table import supported
 
 PAGE = Path(__file__).parent.parent / "docs" / "supported-jax.md"
 MARK = "<!-- The rest is written by `python -m conformance.support_table`. -->\n"

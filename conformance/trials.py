@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from coldchain import stages
-from coldchain.errors import UnsupportedError
+from coldchain.core.differences import mismatch, relative_error
+from coldchain.core.errors import UnsupportedError
+from coldchain.core.records import StoredModel
 from coldchain.graph import storage
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model
-from coldchain.results import StoredModel
+from coldchain.pipeline import stages
 from coldchain.store.arrays import Array, Arrays
 from coldchain.targets.base import Plan, Runtime
 from coldchain.targets.registry import FORMATS
-from coldchain.validation.error import mismatch, relative_error
 from conformance import harnesses
 from conformance.results import RUNTIMES, Result
 

@@ -8,7 +8,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
-from coldchain.graph.startup import import_tensorflow
+from coldchain.tensorflow.startup import import_tensorflow
 from conformance.results import Result
 
 

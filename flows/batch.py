@@ -11,14 +11,14 @@ from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 
 from coldchain.config import loading
-from coldchain.errors import ColdchainError, ConfigError
+from coldchain.core.errors import ColdchainError, ConfigError
 from coldchain.flows import ui
 from coldchain.flows.release import failed, release_file
-from coldchain.model_run import Lane, RerunFrom, lane
-from coldchain.outcome import Outcome
+from coldchain.pipeline.outcome import Outcome
+from coldchain.pipeline.run import RerunFrom, SharedWorkers, shared_workers
 from coldchain.workers import memory
 from coldchain.workers.admission import Admission, models_at_once
-from coldchain.workers.crew import Crew
+from coldchain.workers.pool import WorkerPool
 
 
 class BatchError(ColdchainError):
@@ -60,11 +60,11 @@ def batch(
 
 def _here(files: list[str], release_one: Callable[[str], Outcome]) -> list[Outcome]:
     width = min(len(files), models_at_once())
-    free, lent = SimpleQueue[Lane](), lane.get()
-    admission = Admission(lent.crew.available_memory() if lent else memory.available())
+    free, lent = SimpleQueue[SharedWorkers](), shared_workers.get()
+    admission = Admission(lent.pool.available_memory() if lent else memory.available())
 
-    def in_a_lane(file: str) -> Outcome:
-        lane.set(taken := free.get())
+    def with_free_workers(file: str) -> Outcome:
+        shared_workers.set(taken := free.get())
         try:
             return release_one(file)
         finally:
@@ -74,10 +74,10 @@ def _here(files: list[str], release_one: Callable[[str], Outcome]) -> list[Outco
         threads = ThreadPoolExecutor(width)
         exits.callback(threads.shutdown, wait=False, cancel_futures=True)
         for number in range(width):
-            crew = lent.crew if lent and not number else exits.enter_context(Crew())
-            crew.keep_warm = len(files) > width
-            free.put(Lane(crew, admission))
-        futures = [threads.submit(copy_context().run, in_a_lane, file) for file in files]
+            pool = lent.pool if lent and not number else exits.enter_context(WorkerPool())
+            pool.keep_warm = len(files) > width
+            free.put(SharedWorkers(pool, admission))
+        futures = [threads.submit(copy_context().run, with_free_workers, file) for file in files]
         return [future.result() for future in futures]
 
 

@@ -1,8 +1,8 @@
 """Find what would make a release fail, without making one."""
 
 from coldchain.config.schema import Config
-from coldchain.errors import ColdchainError, UnsupportedError
-from coldchain.model_run import Run
+from coldchain.core.errors import ColdchainError, UnsupportedError
+from coldchain.pipeline.run import Run
 from coldchain.releases import destination_check
 from coldchain.tasks.convert import convert
 from coldchain.tasks.fetch import fetch
@@ -33,7 +33,7 @@ def check(config: Config) -> Findings:
             findings[subject] = str(error)
         if config.publish:
             try:
-                findings["destination"] = run.crew.call("plain", destination_check.problem, config.publish.to)
+                findings["destination"] = run.pool.call("plain", destination_check.problem, config.publish.to)
             except ColdchainError as error:
                 findings["destination"] = str(error)
     return findings

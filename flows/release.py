@@ -8,15 +8,14 @@ from pathlib import Path
 from prefect import flow
 from prefect.runtime import flow_run
 
-from coldchain import concluding
 from coldchain.config import loading
 from coldchain.config.schema import Config
-from coldchain.errors import ColdchainError, ConfigError, GateError
-from coldchain.faults import explain
+from coldchain.core.errors import ColdchainError, ConfigError, GateError, explain
+from coldchain.core.records import Candidate, Example, Published, Reference, Validated
 from coldchain.flows import ui
-from coldchain.model_run import RerunFrom, Run, graph_worker
-from coldchain.outcome import Outcome
-from coldchain.results import Candidate, Example, Published, Reference, Validated
+from coldchain.pipeline import summary
+from coldchain.pipeline.outcome import Outcome
+from coldchain.pipeline.run import RerunFrom, Run, graph_worker
 from coldchain.targets.registry import FORMATS
 from coldchain.tasks.convert import convert
 from coldchain.tasks.fetch import fetch
@@ -26,7 +25,7 @@ from coldchain.tasks.publish import compare_with_live
 from coldchain.tasks.publish import publish as publish_stage
 from coldchain.tasks.quantize import quantize
 from coldchain.tasks.validate import run_source, validate
-from coldchain.validation.trials import Proving
+from coldchain.validation.trials import TargetTester
 
 
 def build(run: Run) -> Candidate:
@@ -34,7 +33,7 @@ def build(run: Run) -> Candidate:
     targets = run.config.targets
     formats = dict.fromkeys(target.format for target in targets.values())
     for install in filter(None, (FORMATS[format].first_use() for format in formats)):
-        run.beside(partial(run.crew.call, "plain", install))  # if it fails, validate tries again and says why
+        run.beside(partial(run.pool.call, "plain", install))  # if it fails, validate tries again and says why
 
     snapshot = fetch(run)
     run.make_room(snapshot.size)
@@ -43,7 +42,7 @@ def build(run: Run) -> Candidate:
     frozen = freeze(run, converted)
     optimized = {format: optimize.of(format)(run, frozen, converted.model, format) for format in formats}
     if not run.writes_with_tensorflow:
-        run.crew.rest(graph_worker(run.config))
+        run.pool.rest(graph_worker(run.config))
     reference = answers.result()
 
     def ask_source(examples: list[Example]) -> Reference:
@@ -51,11 +50,11 @@ def build(run: Run) -> Candidate:
 
     def finish(name: str) -> Validated:
         model = optimized[targets[name].format]
-        proving = Proving(
-            run.crew, targets[name], traced, reference, graph_worker(run.config), run.config.meanings, ask_source
+        tester = TargetTester(
+            run.pool, targets[name], traced, reference, graph_worker(run.config), run.config.meanings, ask_source
         )
-        artifact = quantize.of(name)(run, model, proving)
-        return validate.of(name)(run, name, model, artifact, proving)
+        artifact = quantize.of(name)(run, model, tester)
+        return validate.of(name)(run, name, model, artifact, tester)
 
     validated = run.for_each(targets, finish)
     return Candidate(
@@ -76,17 +75,17 @@ def release_config(config: Config, targets: Sequence[str], rerun_from: RerunFrom
     with Run(config, rerun_from, targets) as run:
         try:
             candidate = built = build(run)
-            concluding.require_passed(candidate)
+            summary.require_passed(candidate)
             while publish and not published:  # again if another release went live after the comparison
                 candidate = compare_with_live(run, built) if built.traced.has_labels else built
-                concluding.require_passed(candidate)
+                summary.require_passed(candidate)
                 published = publish_stage(run, candidate)
         except Exception as failure:
             error = explain(failure)
         if publish and candidate and isinstance(error, GateError):
             with suppress(ColdchainError):
-                live = run.crew.call("plain", concluding.live_manifest, config)
-    return concluding.outcome(config, run.stages, candidate, published, error, live)
+                live = run.pool.call("plain", summary.live_manifest, config)
+    return summary.outcome(config, run.stages, candidate, published, error, live)
 
 
 def release_file(

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 import httpx
 from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, get_current_settings, temporary_settings
 
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
 from coldchain.store.home import home
 
 HOST = "127.0.0.1"

@@ -17,7 +17,7 @@ from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 
 from coldchain.config.schema import Config
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
 from coldchain.flows.release import release
 from coldchain.flows.rollback import promote, rollback
 from coldchain.workers.admission import models_at_once

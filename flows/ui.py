@@ -12,11 +12,10 @@ from prefect.artifacts import create_link_artifact, create_table_artifact
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.settings import get_current_settings
 
-from coldchain.errors import TransientError
-from coldchain.faults import explain
-from coldchain.outcome import Outcome, ReleaseError
-from coldchain.redaction import redact
-from coldchain.units import size_text
+from coldchain.core.errors import TransientError, explain
+from coldchain.core.redaction import redact
+from coldchain.core.units import size_text
+from coldchain.pipeline.outcome import Outcome, ReleaseError
 
 P = ParamSpec("P")
 T = TypeVar("T")

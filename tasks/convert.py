@@ -1,6 +1,6 @@
-from coldchain import stages
-from coldchain.model_run import graph_worker
-from coldchain.results import Converted, Snapshot, Traced
+from coldchain.core.records import Converted, Snapshot, Traced
+from coldchain.pipeline import stages
+from coldchain.pipeline.run import graph_worker
 from coldchain.targets.registry import FORMATS
 from coldchain.tasks.stage import Step, stage
 from coldchain.validation.standard import require_outputs
@@ -10,14 +10,14 @@ from coldchain.validation.standard import require_outputs
 def convert(step: Step, snapshot: Snapshot) -> tuple[Traced, Converted]:
     """Turn the model into plain TensorFlow ops. It is traced every time, so no edit to it can be missed."""
     config, frontend = step.config, step.run.frontend
-    traced = step.crew.call(frontend.worker, frontend.trace, config, snapshot)
+    traced = step.pool.call(frontend.worker, frontend.trace, config, snapshot)
     require_outputs(config.meanings, traced)
     for target in config.targets.values():
         FORMATS[target.format].check(target, traced)
 
     def lower() -> Converted:
         if step.run.writes_with_tensorflow:
-            step.crew.warm(graph_worker(config))
-        return step.crew.call(frontend.worker, stages.convert, config, snapshot, traced)
+            step.pool.warm(graph_worker(config))
+        return step.pool.call(frontend.worker, stages.convert, config, snapshot, traced)
 
     return traced, step.cached(traced.digest, Converted, lower)

@@ -1,4 +1,4 @@
-from coldchain.results import Snapshot
+from coldchain.core.records import Snapshot
 from coldchain.sources import fetching
 from coldchain.tasks.stage import Step, stage
 
@@ -10,7 +10,7 @@ def fetch(step: Step) -> Snapshot:
     if source.url is None:
         return step.cached(None, Snapshot, Snapshot)
     url = source.url
-    fingerprint = step.crew.call("plain", fetching.fingerprint, url, source.step)
+    fingerprint = step.pool.call("plain", fetching.fingerprint, url, source.step)
     return step.cached(
-        (url, fingerprint), Snapshot, lambda: step.crew.call("plain", fetching.fetch, url, fingerprint, source.step)
+        (url, fingerprint), Snapshot, lambda: step.pool.call("plain", fetching.fetch, url, fingerprint, source.step)
     )

@@ -1,6 +1,6 @@
-from coldchain import stages
-from coldchain.model_run import graph_worker
-from coldchain.results import Converted, StoredModel
+from coldchain.core.records import Converted, StoredModel
+from coldchain.pipeline import stages
+from coldchain.pipeline.run import graph_worker
 from coldchain.tasks.stage import Step, stage
 
 
@@ -8,4 +8,4 @@ from coldchain.tasks.stage import Step, stage
 def freeze(step: Step, converted: Converted) -> StoredModel:
     """Turn variables into constants with `convert_variables_to_constants_v2`. New weights reuse the result."""
     worker = graph_worker(step.config)
-    return step.cached(converted.program, StoredModel, lambda: step.crew.call(worker, stages.freeze, converted.model))
+    return step.cached(converted.program, StoredModel, lambda: step.pool.call(worker, stages.freeze, converted.model))

@@ -1,6 +1,6 @@
-from coldchain import stages
-from coldchain.model_run import graph_worker
-from coldchain.results import Optimized, StoredModel
+from coldchain.core.records import Optimized, StoredModel
+from coldchain.pipeline import stages
+from coldchain.pipeline.run import graph_worker
 from coldchain.targets.registry import FORMATS
 from coldchain.tasks.stage import Step, stage
 
@@ -10,15 +10,15 @@ def optimize(step: Step, frozen: StoredModel, converted: StoredModel, format: st
     """Run Grappler once per program, our rewrites once per checkpoint, and leave only ops that the format has."""
 
     def run_grappler() -> StoredModel:
-        return step.crew.call(graph_worker(step.config), stages.run_grappler, frozen)
+        return step.pool.call(graph_worker(step.config), stages.run_grappler, frozen)
 
     def bind() -> StoredModel:
         program = step.cached(("grappler", frozen), StoredModel, run_grappler)
-        return step.crew.call("plain", stages.bind, program, converted)
+        return step.pool.call("plain", stages.bind, program, converted)
 
     def legalize() -> Optimized:
-        step.crew.warm(FORMATS[format].runtime_module or "plain")
-        model = step.crew.call("plain", stages.legalize, step.cached(("bound", converted), StoredModel, bind), format)
+        step.pool.warm(FORMATS[format].runtime_module or "plain")
+        model = step.pool.call("plain", stages.legalize, step.cached(("bound", converted), StoredModel, bind), format)
         return Optimized(model=model, nodes_before=frozen.nodes, nodes_after=model.nodes)
 
     return step.cached((converted, format), Optimized, legalize)

@@ -12,15 +12,14 @@ from prefect.context import FlowRunContext
 from prefect.states import Completed
 from prefect.utilities.math import clamped_poisson_interval
 
-from coldchain import progress, versions
 from coldchain.config.schema import RetryPolicy, Stage
-from coldchain.errors import TransientError
-from coldchain.faults import explain
-from coldchain.model_run import Run, watcher
-from coldchain.outcome import StageRun
-from coldchain.records import Record, digest_of
+from coldchain.core import progress, versions
+from coldchain.core.errors import TransientError, explain
+from coldchain.core.records import Record, digest_of
+from coldchain.pipeline.outcome import StageRun
+from coldchain.pipeline.run import Run, watcher
 from coldchain.store import cache
-from coldchain.workers.crew import deadline
+from coldchain.workers.pool import deadline
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -34,7 +33,7 @@ class Step:
     """One stage of one run, for one format or target where the stage has several."""
 
     def __init__(self, run: Run, stage: Stage, part: str | None) -> None:
-        self.run, self.config, self.crew = run, run.config, run.crew
+        self.run, self.config, self.pool = run, run.config, run.pool
         self.stage, self.part = stage, part
         self.title = f"{run.config.name}: {stage} {part or ''}".rstrip()
         self.redone = run.redoes(stage, part)

@@ -1,8 +1,8 @@
-from coldchain.model_run import graph_worker
-from coldchain.results import Artifact, Optimized, Reference, Snapshot, Traced, Validated
+from coldchain.core.records import Artifact, Optimized, Reference, Snapshot, Traced, Validated
+from coldchain.pipeline.run import graph_worker
 from coldchain.tasks.stage import Step, stage
 from coldchain.validation import validating
-from coldchain.validation.trials import Proving
+from coldchain.validation.trials import TargetTester
 from coldchain.workers import machine
 
 
@@ -13,23 +13,23 @@ def run_source(step: Step, snapshot: Snapshot, traced: Traced) -> Reference:
     reference = step.cached(
         (frontend.identity(snapshot, traced), [(each.entry, each.inputs, each.nudge) for each in traced.examples]),
         Reference,
-        lambda: step.crew.call(frontend.worker, frontend.reference, step.config, snapshot, traced),
+        lambda: step.pool.call(frontend.worker, frontend.reference, step.config, snapshot, traced),
     )
     if frontend.worker != graph_worker(step.config):
-        step.crew.rest(frontend.worker)
+        step.pool.rest(frontend.worker)
     return reference
 
 
 @stage("validate", retries=2, retry_delay=1, timeout=7200)
-def validate(step: Step, name: str, optimized: Optimized, artifact: Artifact, proving: Proving) -> Validated:
+def validate(step: Step, name: str, optimized: Optimized, artifact: Artifact, tester: TargetTester) -> Validated:
     """Run the very bytes that will be published in their real runtime. A stopped target is judged afresh next time."""
-    target = proving.target
+    target = tester.target
     judged = (name, artifact, optimized.nodes_before, optimized.nodes_after)
-    standard = (target.model_dump(), proving.traced, proving.identity)
+    standard = (target.model_dump(), tester.traced, tester.identity)
     where = machine.identity() if target.max_latency else machine.kind()
     return step.cached(
         (judged, standard, where),
         Validated,
-        lambda: validating.validate(name, proving, optimized, artifact),
+        lambda: validating.validate(name, tester, optimized, artifact),
         keep_if=lambda validated: validated.passed,
     )

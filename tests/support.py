@@ -9,11 +9,11 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from coldchain import stages
 from coldchain.graph import storage
 from coldchain.graph.ir import DEFAULT_ENTRY
-from coldchain.graph.startup import import_tensorflow
+from coldchain.pipeline import stages
 from coldchain.targets.base import Plan
+from coldchain.tensorflow.startup import import_tensorflow
 
 RUNTIMES = {"wasm": "tfjs", "cpu": "tfjs", "litert": "tflite", "tensorflow": "saved_model"}
 

@@ -2,14 +2,14 @@
 
 from coldchain.graph import constants, ops, rewriting, storage
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model, Node
-from coldchain.graph.startup import import_tensorflow
+from coldchain.tensorflow.startup import import_tensorflow
 
 
 def run(model, inputs):
     import_tensorflow()
     import tensorflow as tf
 
-    from coldchain.graph import to_tensorflow
+    from coldchain.tensorflow import to_tensorflow
 
     @rewriting.rewrite("ImmutableConst", "Variable")
     def inline(node):

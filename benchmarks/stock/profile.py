@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.stock.models import started
-from coldchain.validation.error import relative_error
+from coldchain.core.differences import relative_error
 
 TIMING_SECONDS = 2.0
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from coldchain.cli import cache, check, init, inspect, preview, releases, run, schema, serve
-from coldchain.errors import ColdchainError, ConfigError
+from coldchain.core.errors import ColdchainError, ConfigError
 
 app = typer.Typer(
     help="A checkpoint goes in; small, checked TF.js, TFLite and SavedModel releases come out.",
@@ -41,7 +41,7 @@ def main() -> None:
     try:
         app(prog_name="coldchain")
     except ColdchainError as error:
-        from coldchain.redaction import redact
+        from coldchain.core.redaction import redact
 
         print(redact(str(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)

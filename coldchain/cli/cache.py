@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from coldchain.errors import ConfigError
+from coldchain.core.errors import ConfigError
 
 SECONDS_PER_DAY = 86_400
 
@@ -20,9 +20,9 @@ def default(context: typer.Context) -> None:
 @app.command()
 def show() -> None:
     """Show where the store is and what it holds."""
+    from coldchain.core.units import size_text
     from coldchain.store import pruning
     from coldchain.store.home import home
-    from coldchain.units import size_text
 
     usage = pruning.usage()
     print(f"{home('store')}: {usage['results'].files} cached results", end=", ")
@@ -40,8 +40,8 @@ def prune(
     """Free disk space. Running jobs and published releases are not affected."""
     from pydantic import ByteSize, TypeAdapter, ValidationError
 
+    from coldchain.core.units import size_text
     from coldchain.store import pruning
-    from coldchain.units import size_text
 
     try:
         keep_bytes = 0 if everything else TypeAdapter(ByteSize | None).validate_python(max_size)

@@ -7,7 +7,7 @@ import textwrap
 import typer
 
 from coldchain.cli.run import Configs, Overrides
-from coldchain.errors import ConfigError
+from coldchain.core.errors import ConfigError
 
 
 def check(configs: Configs, overrides: Overrides = None) -> None:

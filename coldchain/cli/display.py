@@ -9,9 +9,9 @@ from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElaps
 from rich.table import Table
 from rich.text import Text
 
+from coldchain.core.units import size_text
 from coldchain.graph.ir import DEFAULT_ENTRY
-from coldchain.outcome import Outcome, StageRun
-from coldchain.units import size_text
+from coldchain.pipeline.outcome import Outcome, StageRun
 
 COLOURS = {"released": "green", "unchanged": "green", "validated": "green", "held": "yellow", "failed": "red"}
 

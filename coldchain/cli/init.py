@@ -28,7 +28,7 @@ def init(
     """Look at a checkpoint, SavedModel or Keras file, and write a commented config for it."""
     import shlex
 
-    from coldchain.sources.starting.drafting import Wishes, write_config
+    from coldchain.sources.first_config.drafting import Wishes, write_config
 
     gaps = write_config(Wishes(source, model, arg or [], inputs or [], examples, name, to), output)
     print(f"Wrote {output}.")

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from coldchain.inspection import Inspection
+    from coldchain.core.records import TensorSpec
+    from coldchain.pipeline.inspection import Inspection
     from coldchain.releases.manifest import Manifest
-    from coldchain.results import TensorSpec
 
 MOST_ROWS = 150
 WIDTH = 110
@@ -21,14 +21,14 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every tensor.")] = False,
 ) -> None:
     """Describe a checkpoint, a SavedModel, a Keras, TFLite or TF.js model, or a release."""
-    from coldchain import inspection
+    from coldchain.pipeline import inspection
 
     found = inspection.inspect(url)
     print(found.model_dump_json(indent=2, exclude_defaults=True) if as_json else "\n".join(lines(found)))
 
 
 def lines(found: "Inspection") -> Iterator[str]:
-    from coldchain.units import size_text
+    from coldchain.core.units import size_text
 
     yield f"{found.kind[0].upper()}{found.kind[1:]}, {size_text(found.size)}"
     if found.release:
@@ -58,7 +58,7 @@ def lines(found: "Inspection") -> Iterator[str]:
 
 
 def _release(manifest: "Manifest") -> Iterator[str]:
-    from coldchain.units import size_text
+    from coldchain.core.units import size_text
 
     yield f"{manifest.name} {manifest.release}, made {manifest.created:%Y-%m-%d %H:%M} from {manifest.source.url}"
     rows = [("target", "format", "quantized", "size", "error", "needs", "gates")]

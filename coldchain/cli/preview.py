@@ -18,7 +18,7 @@ def preview(
     import threading
     from contextlib import suppress
 
-    from coldchain.targets.tfjs import previewing
+    from coldchain.releases import previewing
 
     with suppress(KeyboardInterrupt), previewing.serving(previewing.locate(release, overrides or []), port) as url:
         print(f"Model:  {url}\nReport: {url}release/report.html\nPress Ctrl-C to stop.", flush=True)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from coldchain.cli.run import Overrides
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
 
 if TYPE_CHECKING:
     from coldchain.releases.operating import Release
@@ -75,7 +75,7 @@ def verify(config: ConfigFile, release: ReleaseId = None, overrides: Overrides =
 
 
 def _targets(release: "Release") -> str:
-    from coldchain.units import size_text
+    from coldchain.core.units import size_text
 
     if release.manifest is None:
         return "its manifest is missing or damaged"

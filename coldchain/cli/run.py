@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from coldchain.errors import ConfigError
+from coldchain.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from coldchain.model_run import RerunFrom
-    from coldchain.outcome import Outcome
+    from coldchain.pipeline.outcome import Outcome
+    from coldchain.pipeline.run import RerunFrom
 
 # Spelt out again because the config's types take longer to import than `--help` may.
 StageName = StrEnum("StageName", ["fetch", "convert", "freeze", "optimize", "quantize", "validate", "publish"])
@@ -68,21 +68,21 @@ def _release(
 ) -> "list[Outcome]":
     gc.disable()  # imports make no garbage, and collecting takes a tenth of their time
     from coldchain.config import loading
-    from coldchain.model_run import Lane, lane, start_workers, watcher
-    from coldchain.workers.crew import Crew
+    from coldchain.pipeline.run import SharedWorkers, shared_workers, start_workers, watcher
+    from coldchain.workers.pool import WorkerPool
 
     files = [str(file) for file in loading.find(configs)]
-    with Crew() as crew:
+    with WorkerPool() as pool:
         if not dask:
             with suppress(ConfigError):  # the flow reports it
-                start_workers(crew, loading.load(files[0], overrides))  # they import while Prefect does
-            lane.set(Lane(crew))
+                start_workers(pool, loading.load(files[0], overrides))  # they import while Prefect does
+            shared_workers.set(SharedWorkers(pool))
 
         from coldchain.cli.display import ProgressDisplay
         from coldchain.flows.batch import BatchError, batch
         from coldchain.flows.release import failed, release
         from coldchain.flows.ui import orchestrated
-        from coldchain.outcome import ReleaseError
+        from coldchain.pipeline.outcome import ReleaseError
 
         gc.freeze()
         gc.enable()

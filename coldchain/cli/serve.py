@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from coldchain.cli.run import Configs, Overrides
-from coldchain.errors import ConfigError
+from coldchain.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from coldchain.config.schema import Config
@@ -33,8 +33,8 @@ def serve(
 
 
 def _serve(configs: "dict[Path, Config]", overrides: list[str], with_rollback: bool, port: int) -> None:
+    from coldchain.core.redaction import redact
     from coldchain.flows import server, serving
-    from coldchain.redaction import redact
 
     served = [each for file in configs for each in serving.deployments(file, configs[file], overrides, with_rollback)]
     with server.connected(port) as address, serving.registered(served) as runner:

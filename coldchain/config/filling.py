@@ -8,7 +8,7 @@ from typing import Any
 
 from coldchain.config.document import Keys, Node, Problem, in_keyword_arguments
 from coldchain.config.parsing import REFERENCE
-from coldchain.config.values import CODE_REFERENCE
+from coldchain.core.values import CODE_REFERENCE
 
 _ESCAPED_REFERENCE = re.compile(rf"(\$?){REFERENCE.pattern}")
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?")

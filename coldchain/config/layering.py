@@ -8,7 +8,7 @@ from coldchain.config import filling, parsing
 from coldchain.config.document import Keys, Node, Place, Problem, in_keyword_arguments
 from coldchain.config.parsing import UnreadableError
 from coldchain.config.schema import Config
-from coldchain.config.values import did_you_mean, nearest
+from coldchain.core.values import did_you_mean, nearest
 
 MAX_FILES = 16
 SUFFIXES = (".yaml", ".yml")

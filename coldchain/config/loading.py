@@ -11,7 +11,7 @@ from coldchain.config import filling, layering, messages, rules
 from coldchain.config.document import Node, Place, Problem, from_python
 from coldchain.config.parsing import UnreadableError
 from coldchain.config.schema import Config
-from coldchain.redaction import redact
+from coldchain.core.redaction import redact
 
 
 def load(path: str | Path, overrides: Sequence[str] = ()) -> Config:

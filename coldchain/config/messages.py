@@ -7,10 +7,11 @@ from pydantic_core import ErrorDetails
 
 from coldchain.config.document import Keys, Node, Problem
 from coldchain.config.schema import sections
-from coldchain.config.target import Target, UnknownKey
-from coldchain.config.values import did_you_mean, nearest
-from coldchain.errors import ConfigError
-from coldchain.redaction import redact
+from coldchain.core.errors import ConfigError
+from coldchain.core.options import UnknownKey
+from coldchain.core.redaction import redact
+from coldchain.core.values import did_you_mean, nearest
+from coldchain.targets.options import Target
 
 MAX_SHOWN = 50
 LONGEST_WORD = 80

@@ -4,8 +4,8 @@ import unicodedata
 from collections.abc import Iterator
 
 from coldchain.config.document import Keys, Node, Problem
+from coldchain.targets import bigquery_names
 from coldchain.targets.registry import FORMATS
-from coldchain.warehouse import names
 
 Findings = Iterator[tuple[Keys, str, Keys | None]]
 """Where, what is wrong, and the key whose absence is the cause."""
@@ -90,7 +90,7 @@ def _warehouse_reachable(config: Node) -> Findings:
         if not model:
             continue
         try:
-            names.parse(model)
+            bigquery_names.parse(model)
         except ValueError as error:
             yield keys, f"{error}.", None
         if taken.setdefault(model, name) != name:

@@ -15,8 +15,9 @@ from pydantic import (
     create_model,
 )
 
-from coldchain.config.target import Options, Target
-from coldchain.config.values import (
+from coldchain.core.options import Options
+from coldchain.core.records import Meaning
+from coldchain.core.values import (
     UNNAMED,
     CodeReference,
     Cron,
@@ -28,7 +29,7 @@ from coldchain.config.values import (
     Seconds,
     TimeZone,
 )
-from coldchain.results import Meaning
+from coldchain.targets.options import Target
 
 Stage = Literal["fetch", "convert", "freeze", "optimize", "quantize", "validate", "publish"]
 STAGES: tuple[Stage, ...] = get_args(Stage)

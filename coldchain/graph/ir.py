@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from coldchain.records import Files
+from coldchain.core.records import Files
 
 Shape = tuple[int | None, ...]
 """None is a dynamic dimension."""
@@ -88,6 +88,7 @@ class Node:
         self.attrs = attrs or {}
         self.name = name
         self.after: list[Node] = []  # control dependencies
+        self.guarded = False  # a rewrite has wrapped it, and must not do so again; not stored
 
     @property
     def output(self) -> Value:
@@ -142,6 +143,11 @@ class Model:
 
     def all_nodes(self) -> list[Node]:
         return [node for graph in self.roots() for node in graph.all_nodes()]
+
+
+def dialect(op: str) -> str:
+    """Empty for TensorFlow's ops. A runtime's own are spelt like `tfl.ADD`."""
+    return op.rpartition(".")[0]
 
 
 def in_order(ends: Sequence[Node]) -> list[Node]:

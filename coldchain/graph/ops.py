@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from coldchain.graph.ir import Node, Shape, Value
-from coldchain.graph.table import OPS
+from coldchain.graph import shapes
+from coldchain.graph.ir import Node, Shape, Value, dialect
+from coldchain.graph.table import ELEMENTWISE, OPS
 from coldchain.store.arrays import Array, put_tensor
 
 LARGE_BYTES = 64 * 1024
@@ -30,6 +31,21 @@ def apply(op: str, *inputs: Value, **attrs: Any) -> Value:
 def emit(op: str, inputs: Sequence[Value], dtype: str, shape: Shape | None, /, **attrs: Any) -> Value:
     """Any op with one result, where the caller knows more of that result than a rule can."""
     return Node(op, inputs, [(dtype, shape)], attrs).output
+
+
+def rebuilt(node: Node, inputs: Sequence[Value], shape: Shape | None = None, /, **attrs: Any) -> Node:
+    """A node like this one, on other operands or as another `op`. It keeps its attributes, but for a change of dialect.
+
+    It also keeps its results, but for a new `shape`. An elementwise op's follows from its operands.
+    """
+    op = attrs.pop("op", node.op)
+    if shape is None and op == node.op and op in ELEMENTWISE and _shapes_of(inputs) != _shapes_of(node.inputs):
+        shape = shapes.broadcast(*inputs)
+    results = [(value.dtype, value.inferred_shape if shape is None else shape) for value in node.outputs]
+    kept = node.attrs if dialect(op) == dialect(node.op) else {}
+    copy = Node(op, inputs, results, kept | attrs, node.name)
+    copy.guarded = node.guarded
+    return copy
 
 
 def placeholder(dtype: str, shape: Shape | None, name: str = "") -> Value:
@@ -151,6 +167,11 @@ def reshape(x: Value, new: Sequence[Size]) -> Value:
     return emit("Reshape", [x, vector(new)], x.dtype, shape)
 
 
+def with_rank(x: Value, rank: int) -> Value:
+    """Leading axes of size 1, as broadcasting adds them."""
+    return x if x.rank == rank else reshape(x, [1] * (rank - x.rank) + sizes(x))
+
+
 def transpose(x: Value, permutation: Sequence[int]) -> Value:
     if list(permutation) == list(range(len(permutation))):
         return x
@@ -191,6 +212,10 @@ def matmul(a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = Fa
     if a.rank == b.rank == 2:
         return apply("MatMul", a, b, transpose_a=transpose_a, transpose_b=transpose_b)
     return apply("BatchMatMulV2", a, b, adj_x=transpose_a, adj_y=transpose_b)
+
+
+def _shapes_of(values: Sequence[Value]) -> list[Shape | None]:
+    return [value.inferred_shape for value in values]
 
 
 def _as_values(operands: Sequence[Operand]) -> list[Value]:

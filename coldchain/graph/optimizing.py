@@ -3,7 +3,7 @@
 from coldchain.graph import checks, rewriting
 from coldchain.graph.ir import Model
 from coldchain.graph.merging import merge_equal_nodes
-from coldchain.graph.rewrites import cleanup, decomposing, layers, layout, patterns
+from coldchain.graph.rewrites import cleanup, layers, layout, normalizing, patterns
 
 SIMPLIFYING = [
     cleanup.drop_identity,
@@ -14,12 +14,12 @@ SIMPLIFYING = [
     cleanup.drop_infinite_bound,
     cleanup.drop_settled_select,
     cleanup.drop_copy,
-    decomposing.synonym,
-    decomposing.add_n,
-    decomposing.bias_add,
-    decomposing.batch_norm,
-    decomposing.channels_last,
-    decomposing.einsum,
+    normalizing.synonym,
+    normalizing.add_n,
+    normalizing.bias_add,
+    normalizing.batch_norm,
+    normalizing.channels_last,
+    normalizing.einsum,
     layout.as_reshape,
     layout.merge_reshapes,
     layout.merge_transposes,

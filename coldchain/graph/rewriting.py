@@ -39,6 +39,11 @@ def sparing_constants(rules: Sequence[Rewrite]) -> list[Rewrite]:
     return [sparing(rule) for rule in rules]
 
 
+def either_order(node: Node) -> list[tuple[Value, Value]]:
+    first, second = node.inputs
+    return [(first, second), (second, first)]
+
+
 def used_once(value: Value) -> bool:
     """Whether a rewrite may absorb this operand without computing it twice."""
     return _uses.get()[value] == 1

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from coldchain.core.records import Blob, StoredModel
 from coldchain.graph import parameters, verifying
 from coldchain.graph.ir import Graph, Model, Node
-from coldchain.records import Blob
-from coldchain.results import StoredModel
 from coldchain.store import blobs
 from coldchain.store.arrays import dtype_named
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from coldchain.records import Record
+from coldchain.core.records import Record
 
 
 class Plan(Record):

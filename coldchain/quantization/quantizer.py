@@ -7,15 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from coldchain import progress
+from coldchain.core import progress
+from coldchain.core.records import Layer, digest_of
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Model, Value
 from coldchain.quantization import balancing, rounding, statistics, weights
 from coldchain.quantization.plan import Plan
 from coldchain.quantization.rounding import Quantized, Storage
 from coldchain.quantization.weights import Operators, Weight
-from coldchain.records import digest_of
-from coldchain.results import Layer
 from coldchain.store.arrays import Array, Arrays, pack, unpack
 from coldchain.store.home import scratch
 

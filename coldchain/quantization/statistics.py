@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from coldchain import progress
+from coldchain.core import progress
+from coldchain.core.records import Example
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Model, Value
 from coldchain.quantization.weights import Weight
-from coldchain.results import Example
 from coldchain.store.arrays import Array, Arrays, pack, read_arrays, unpack
 
 FILE = "statistics"

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from coldchain.core.records import digest_of
 from coldchain.graph import constants
 from coldchain.graph.ir import Model, Node, Value, in_order
-from coldchain.records import digest_of
 from coldchain.store.arrays import Array
 
 MIN_SIZE = 1024

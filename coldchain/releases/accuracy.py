@@ -7,17 +7,16 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from coldchain import versions
 from coldchain.config.schema import Config
-from coldchain.records import Files, Record
+from coldchain.core import versions
+from coldchain.core.records import Baseline, Candidate, Files, Record, Verdict
 from coldchain.releases import contents, destinations
 from coldchain.releases.history import as_served, read_history, read_pointer
 from coldchain.releases.manifest import Manifest
-from coldchain.results import Baseline, Candidate, Verdict
 from coldchain.store import cache
 from coldchain.targets.registry import FORMATS
-from coldchain.validation.trials import Proving
-from coldchain.workers.crew import Crew
+from coldchain.validation.trials import TargetTester
+from coldchain.workers.pool import WorkerPool
 
 LEAST_TOLERANCE = 0.02
 
@@ -41,14 +40,14 @@ class Tally(Record):
         return f"{self.correct} of {self.rows} rows ({self.share:.1%})"
 
 
-def compared_with_live(crew: Crew, config: Config, candidate: Candidate) -> Candidate:
+def compared_with_live(pool: WorkerPool, config: Config, candidate: Candidate) -> Candidate:
     """The candidate with a `live` verdict for each target that would take the place of another."""
-    live = crew.call("plain", fetch_live, config, candidate)
+    live = pool.call("plain", fetch_live, config, candidate)
     targets, failures = dict(candidate.targets), []
     for name, old_name, entry in _comparisons(live, candidate):
         assert live.manifest and config.publish
-        now = _tally(crew, config, candidate, entry, targets[name].format, targets[name].artifact.files)
-        was = _tally(crew, config, candidate, entry, live.manifest.targets[old_name].format, live.files[old_name])
+        now = _tally(pool, config, candidate, entry, targets[name].format, targets[name].artifact.files)
+        was = _tally(pool, config, candidate, entry, live.manifest.targets[old_name].format, live.files[old_name])
         if failure := now.failure or was.failure or (was.rows != now.rows and "Its answers do not fit the labels."):
             failures.append(f"The accuracy of `{name}` could not be compared with the live release's. {failure}")
         elif now.rows:
@@ -106,14 +105,14 @@ def _comparisons(live: Live, candidate: Candidate) -> Iterator[tuple[str, str, s
                 yield name, old_name, entry
 
 
-def _tally(crew: Crew, config: Config, candidate: Candidate, entry: str, format: str, files: Files) -> Tally:
+def _tally(pool: WorkerPool, config: Config, candidate: Candidate, entry: str, format: str, files: Files) -> Tally:
     target = FORMATS[format].options(format=format)
-    proving = Proving(crew, target, candidate.traced, candidate.reference, "plain", config.meanings)
-    proving.cases = [case for case in proving.cases if case.example.entry == entry and case.example.labels]
-    key = (versions.fingerprint(), format, files, proving.standard)
+    tester = TargetTester(pool, target, candidate.traced, candidate.reference, "plain", config.meanings)
+    tester.cases = [case for case in tester.cases if case.example.entry == entry and case.example.labels]
+    key = (versions.fingerprint(), format, files, tester.standard)
     if tally := cache.lookup(key, Tally):
         return tally
-    seen = proving.observe(files, proving.runtimes[0])
+    seen = tester.observe(files, tester.runtimes[0])
     if not seen.ran:
         return Tally(failure=seen.failure or "It ran out of memory.")
     tally = Tally(

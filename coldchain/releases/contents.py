@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from coldchain import progress, report
-from coldchain.errors import ColdchainError, TransientError
-from coldchain.records import Blob, Files, digest_of
+from coldchain.core import progress
+from coldchain.core.errors import ColdchainError, TransientError
+from coldchain.core.records import Blob, Files, digest_of
+from coldchain.releases import report
 from coldchain.releases.destinations.base import Conflict, Destination, Info
 from coldchain.releases.manifest import File, Manifest, parse, release_id
 from coldchain.store import blobs

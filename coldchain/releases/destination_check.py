@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from coldchain.filesystems import is_local, open_url
-from coldchain.redaction import redact
+from coldchain.core.redaction import redact
+from coldchain.store.filesystems import is_local, open_url
 
 
 def problem(url: str) -> str | None:

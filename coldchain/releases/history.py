@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AwareDatetime, StringConstraints, ValidationError
 
-from coldchain.errors import ColdchainError
-from coldchain.records import Record
+from coldchain.core.errors import ColdchainError
+from coldchain.core.records import Record
 from coldchain.releases.destinations.base import Destination, Document
 
 ReleaseId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]+$")]

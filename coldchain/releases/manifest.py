@@ -14,11 +14,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, AwareDatetime, NonNegativeInt, StringConstraints, ValidationError
 
 from coldchain.config.schema import Config
-from coldchain.errors import ColdchainError
-from coldchain.records import Digest, Record, digest_of
-from coldchain.redaction import redact
-from coldchain.results import Candidate, Validated
-from coldchain.versions import libraries
+from coldchain.core.errors import ColdchainError
+from coldchain.core.records import Candidate, Digest, Record, Validated, digest_of
+from coldchain.core.redaction import redact
+from coldchain.core.versions import libraries
 
 FORMAT_VERSION = 1
 ID_LENGTH = 12

@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Literal
 
 from coldchain.config.schema import Config
-from coldchain.errors import ColdchainError, ConfigError
-from coldchain.records import Record
+from coldchain.core.errors import ColdchainError, ConfigError
+from coldchain.core.records import Record
 from coldchain.releases import contents, destinations
 from coldchain.releases.destinations.base import Destination
 from coldchain.releases.history import Event, History, as_served, read_history, read_pointer

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from coldchain.records import Record
+from coldchain.core.records import Record
 from coldchain.releases.history import History
 from coldchain.store import cache
 

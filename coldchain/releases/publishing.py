@@ -1,14 +1,14 @@
 """The last stage: upload a validated release, and make it live unless something tells against that."""
 
 from coldchain.config.schema import Config
-from coldchain.errors import GateError
+from coldchain.core.errors import GateError
+from coldchain.core.records import Candidate, Published
 from coldchain.releases import compatibility, contents, destinations, ordering
 from coldchain.releases.destinations.base import Destination
 from coldchain.releases.history import History, read_history, read_pointer
 from coldchain.releases.manifest import Manifest, build
 from coldchain.releases.switching import switch
-from coldchain.results import Candidate, Published
-from coldchain.warehouse.imports import imports_of, models_of
+from coldchain.releases.warehouse.imports import imports_of, models_of
 
 HELD = "A rollback holds the live release."
 
@@ -83,7 +83,7 @@ def _how_to_promote(release: str) -> str:
 
 def _check_in_bigquery(config: Config, candidate: Candidate, manifest: Manifest, destination: Destination) -> list[str]:
     """Each import is checked once. A held release is checked too, since `promote` has no examples to do it with."""
-    from coldchain.warehouse.checking import check
+    from coldchain.releases.warehouse.checking import check
 
     checks = {f"{manifest.release} {each.name}": each for each in imports_of(config, manifest, destination.root)}
     passed = read_history(destination)[0].checked

@@ -8,12 +8,12 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple
 
 from coldchain.config.schema import Config
-from coldchain.errors import TransientError
+from coldchain.core.errors import TransientError
 from coldchain.releases import contents
 from coldchain.releases.destinations.base import Conflict, Destination
 from coldchain.releases.history import History, as_served, read_history, read_pointer
 from coldchain.releases.manifest import Manifest
-from coldchain.warehouse.imports import imports_of, models_of
+from coldchain.releases.warehouse.imports import imports_of, models_of
 
 ROUNDS = 8  # of losing a race to another publisher, each of which has then made progress
 
@@ -53,7 +53,7 @@ def switch(
 def _live_models(config: Config, destination: Destination, manifest: Manifest | None) -> AbstractContextManager[None]:
     if manifest is None or not models_of(config):
         return nullcontext()
-    from coldchain.warehouse.deploying import replaced
+    from coldchain.releases.warehouse.deploying import replaced
 
     return replaced(imports_of(config, manifest, destination.root))
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from coldchain.records import Blob
-from coldchain.results import Reference
+from coldchain.core.differences import relative_error
+from coldchain.core.records import Blob, Reference
 from coldchain.store.arrays import Array, Arrays, put_arrays
-from coldchain.validation.error import relative_error
 
 NUDGE = 2.0**-20  # about what a few layers' sums lose in float32
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from coldchain.config.schema import Config
-from coldchain.results import Reference, Snapshot, Traced
+from coldchain.core.records import Reference, Snapshot, Traced
 
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model

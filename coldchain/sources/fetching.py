@@ -9,17 +9,16 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from pathlib import Path
 
-from coldchain import faults, progress
-from coldchain.errors import ColdchainError, TransientError
-from coldchain.filesystems import is_local, open_url
-from coldchain.records import digest_of
-from coldchain.redaction import redact
-from coldchain.results import Snapshot
+from coldchain.core import errors, progress
+from coldchain.core.errors import ColdchainError, TransientError
+from coldchain.core.records import Snapshot, digest_of
+from coldchain.core.redaction import redact
+from coldchain.core.units import size_text
 from coldchain.sources.checkpoints import layout
 from coldchain.sources.listing import Entry, look_up
 from coldchain.store import blobs
+from coldchain.store.filesystems import is_local, open_url
 from coldchain.store.home import scratch
-from coldchain.units import size_text
 
 PARALLEL_DOWNLOADS = 8
 UNVERSIONED = "unversioned-"
@@ -146,7 +145,7 @@ def explained(url: str) -> Iterator[None]:
     except ColdchainError:
         raise
     except Exception as error:
-        place, meaning = redact(url), faults.explain(error)
+        place, meaning = redact(url), errors.explain(error)
         if isinstance(meaning, TransientError):
             raise TransientError(f"{place} could not be fetched. {meaning}") from error
         if isinstance(error, FileNotFoundError | NotADirectoryError):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
+from coldchain.core.records import TensorSpec
 from coldchain.graph import checks, ops
 from coldchain.graph.ir import Graph, Value
-from coldchain.results import TensorSpec
 from coldchain.sources import sizes
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from coldchain.config.schema import Source
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
 from coldchain.sources import names, user_code
 from coldchain.sources.jax.models import is_flax
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
-from coldchain.filesystems import is_local
+from coldchain.store.filesystems import is_local
 
 VERSION_FIELDS = (
     *("generation", "etag", "ETag", "VersionId", "md5Hash", "crc32c", "Content-MD5", "Digest", "blob_id", "CRC"),

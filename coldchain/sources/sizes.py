@@ -8,8 +8,8 @@ from functools import cache
 from itertools import islice, product
 from typing import Any
 
-from coldchain.errors import ConfigError
-from coldchain.results import TensorSpec
+from coldchain.core.errors import ConfigError
+from coldchain.core.records import TensorSpec
 
 Sizes = dict[str, int]
 

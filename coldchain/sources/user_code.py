@@ -17,8 +17,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from coldchain.errors import ColdchainError, ConfigError
-from coldchain.redaction import redact
+from coldchain.core.errors import ColdchainError, ConfigError
+from coldchain.core.redaction import redact
 
 MOST_FRAMES = 8
 LONGEST_MESSAGE = 1500

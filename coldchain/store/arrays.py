@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from coldchain.records import Blob
+from coldchain.core.records import Blob
 from coldchain.store import blobs
 
 Array = NDArray[Any]

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from coldchain.errors import ColdchainError
-from coldchain.records import Blob, Files
+from coldchain.core.errors import ColdchainError
+from coldchain.core.records import Blob, Files
 from coldchain.store.home import home, housekeeping_lock, scratch
 
 _verified: dict[Path, tuple[int, int, int]] = {}

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from coldchain.records import Blob, Record, digest_of
+from coldchain.core.records import Blob, Record, digest_of
 from coldchain.store import blobs, shared
 from coldchain.store.home import home, scratch
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from coldchain.filesystems import is_local, open_url
+from coldchain.store.filesystems import is_local, open_url
 from coldchain.store.home import scratch
 
 VARIABLE = "COLDCHAIN_STORE"

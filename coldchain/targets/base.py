@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
-from coldchain.config.target import Target
+from coldchain.core.records import Example, Layer, Signature, Traced, Verdict
 from coldchain.quantization.plan import Plan
-from coldchain.results import Example, Layer, Signature, Traced, Verdict
 from coldchain.store.home import scratch
+from coldchain.targets.options import Target
 
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from coldchain.config.target import Target
-from coldchain.records import Record
-from coldchain.results import OutputError
+from coldchain.core.records import OutputError, Record
+from coldchain.targets.options import Target
 from coldchain.targets.registry import FORMATS
 
 DEFAULT_MAX_ERROR = {32: 1e-4, 16: 1e-2, 8: 5e-2, 4: 0.25}

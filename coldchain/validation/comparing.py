@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from coldchain.records import Record
-from coldchain.results import Meaning, OutputError
+from coldchain.core.differences import relative_error
+from coldchain.core.records import Meaning, OutputError, Record
 from coldchain.store.arrays import Array, Arrays, pack, read_arrays
-from coldchain.validation.error import relative_error
 from coldchain.validation.meanings import top_classes
 from coldchain.validation.measure import Reading, summary
 from coldchain.validation.standard import Case, Standard, classes_of, surveys

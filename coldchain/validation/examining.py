@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from coldchain.config.target import Target, WarehouseTarget
+from coldchain.core.records import Example, Signature, StoredModel, Verdict
 from coldchain.graph import storage
-from coldchain.results import Example, Signature, StoredModel, Verdict
 from coldchain.store.arrays import read_arrays
+from coldchain.targets.options import Target, WarehouseTarget
 from coldchain.targets.registry import FORMATS
 
 
@@ -23,6 +23,6 @@ def largest_tensors(folder: Path, target: Target, model: StoredModel, example: E
 def warehouse_limits(
     folder: Path, target: WarehouseTarget, signatures: dict[str, Signature], memory: int
 ) -> list[Verdict]:
-    from coldchain.warehouse import limits
+    from coldchain.validation import bigquery_limits
 
-    return limits.check(target.format, folder, signatures, memory)
+    return bigquery_limits.check(target.format, folder, signatures, memory)

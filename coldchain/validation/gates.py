@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from coldchain.config.target import Target
-from coldchain.results import Artifact, OutputError, Verdict
-from coldchain.units import size_text
+from coldchain.core.records import Artifact, OutputError, Verdict
+from coldchain.core.units import size_text
+from coldchain.targets.options import Target
 from coldchain.validation.budget import Budget
 from coldchain.validation.observing import Observation
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from coldchain.results import Meaning
+from coldchain.core.records import Meaning
 from coldchain.store.arrays import Array
 
 VOCABULARY = 4096  # a model of token ids with an output this wide scores tokens; no hidden state is as wide

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from coldchain.records import Record
-from coldchain.results import Meaning, OutputError
+from coldchain.core.differences import mismatch
+from coldchain.core.records import Meaning, OutputError, Record
 from coldchain.store.arrays import Array
 from coldchain.validation import masks, meanings
-from coldchain.validation.error import mismatch
 from coldchain.validation.variation import EPSILON, Variation
 
 SAMPLED = 1 << 21  # numbers of the source's answers that say what an output varies by

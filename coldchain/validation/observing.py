@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from coldchain import progress
-from coldchain.errors import GateError
-from coldchain.records import Record
-from coldchain.results import OutputError
+from coldchain.core import progress
+from coldchain.core.errors import GateError
+from coldchain.core.records import OutputError, Record
 from coldchain.store import arrays
 from coldchain.store.home import scratch
 from coldchain.targets.base import Runtime

@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from coldchain.errors import ConfigError
-from coldchain.records import Blob, Record, digest_of
-from coldchain.results import Example, Meaning, Traced
+from coldchain.core.errors import ConfigError
+from coldchain.core.records import Blob, Example, Meaning, Record, Traced, digest_of
 from coldchain.store.arrays import Array, Arrays, read_arrays
 from coldchain.validation.measure import SAMPLED, Yardstick
 

@@ -5,16 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from coldchain.config.target import Target
-from coldchain.records import Files, digest_of
-from coldchain.results import Example, Meaning, Reference, Traced
+from coldchain.core.records import Example, Files, Meaning, Reference, Traced, digest_of
 from coldchain.store import blobs
+from coldchain.targets.options import Target
 from coldchain.targets.registry import FORMATS
 from coldchain.validation.budget import budget_of
 from coldchain.validation.comparing import summaries
 from coldchain.validation.observing import Observation, observe
 from coldchain.validation.standard import Case, Standard
-from coldchain.workers.crew import Crew, deadline
+from coldchain.workers.pool import WorkerPool, deadline
 from coldchain.workers.worker import MemoryCapError
 
 SEEDS = (1, -1, 2, -2)  # of nudges, in opposite pairs so that a near tie tips both ways
@@ -23,12 +22,12 @@ RUNTIME_ALLOWANCE = 1_000_000_000
 """What a worker may use beyond `max_memory`: the runtime itself, and room to say by how much a model is over."""
 
 
-class Proving:
+class TargetTester:
     """A target, the examples that it is judged on, and what has been seen of it in this run."""
 
     def __init__(
         self,
-        crew: Crew,
+        pool: WorkerPool,
         target: Target,
         traced: Traced,
         reference: Reference,
@@ -36,7 +35,7 @@ class Proving:
         meanings: Mapping[str, Meaning],
         run_source: Callable[[list[Example]], Reference] | None = None,
     ) -> None:
-        self.crew = crew
+        self.pool = pool
         self.target = target
         self.format = FORMATS[target.format]
         self.traced = traced
@@ -87,7 +86,7 @@ class Proving:
         return self._run(folder, self.runtimes[0], cases, "trials", fresh=False)
 
     def _run(self, folder: Path, runtime: str, cases: Sequence[Case], kind: str, fresh: bool) -> Observation:
-        with self.crew.borrow(kind, use_up=fresh) as worker:
+        with self.pool.borrow(kind, use_up=fresh) as worker:
             cap = worker.default_memory_cap()
             if self.target.max_memory:
                 cap = min(cap, self.target.max_memory + RUNTIME_ALLOWANCE)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from coldchain.records import digest_of
+from coldchain.core.records import digest_of
 from coldchain.store.home import home
 
 PROCESSOR_FIELDS = ("model name", "flags", "CPU part", "Features")

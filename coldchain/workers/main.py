@@ -12,17 +12,21 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from coldchain import progress
-from coldchain.faults import explain
-from coldchain.graph.startup import import_tensorflow
-from coldchain.redaction import redact
+from coldchain.core import progress
+from coldchain.core.errors import explain
+from coldchain.core.redaction import redact
 
 PRELOADS = {
-    "plain": ("coldchain.stages",),
+    "plain": ("coldchain.pipeline.stages",),
     "trials": (),
-    "jax": ("coldchain.stages", "coldchain.sources.jax.session", "flax.linen"),
-    "tensorflow": ("coldchain.stages", "coldchain.graph.freezing", "coldchain.graph.grappler"),
-    "keras": ("coldchain.stages", "tensorflow", "keras"),
+    "jax": ("coldchain.pipeline.stages", "coldchain.sources.jax.session", "flax.linen"),
+    "tensorflow": (
+        "coldchain.tensorflow.calling",
+        "coldchain.pipeline.stages",
+        "coldchain.tensorflow.freezing",
+        "coldchain.tensorflow.grappler",
+    ),
+    "keras": ("coldchain.pipeline.stages", "tensorflow", "keras"),
 }
 
 
@@ -60,8 +64,6 @@ def _die_with_parent(lifeline: int) -> None:
 def _preload(kind: str) -> None:
     gc.disable()  # imports make no garbage, and collecting takes a tenth of their time
     with suppress(ImportError):  # the call that needs the module will report it
-        if kind == "tensorflow":
-            import_tensorflow()
         for module in PRELOADS.get(kind, (kind, "coldchain.validation.observing")):
             importlib.import_module(module)
     gc.freeze()

@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 
 import psutil
 
-from coldchain import progress
-from coldchain.errors import ColdchainError, TransientError
-from coldchain.redaction import redact
+from coldchain.core import progress
+from coldchain.core.errors import ColdchainError, TransientError
+from coldchain.core.redaction import redact
+from coldchain.core.units import size_text
 from coldchain.store.home import home
-from coldchain.units import size_text
 from coldchain.workers import memory
 
 T = TypeVar("T")

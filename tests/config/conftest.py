@@ -1,7 +1,7 @@
 import pytest
 
 from coldchain.config import loading
-from coldchain.errors import ConfigError
+from coldchain.core.errors import ConfigError
 
 DIGITS = """\
 name: digits

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from coldchain.config.json_schema import json_schema
 from coldchain.config.schema import sections
-from coldchain.config.target import Target
+from coldchain.targets.options import Target
 
 PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"
 MARKER = "<!-- Generated from here on by `python tests/config/option_tables.py`. -->\n"

@@ -9,7 +9,7 @@ import pytest
 
 from coldchain.config import loading
 from coldchain.config.schema import Config, Images, Input
-from coldchain.errors import ConfigError
+from coldchain.core.errors import ConfigError
 from coldchain.targets.registry import FORMATS
 
 

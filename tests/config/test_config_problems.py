@@ -4,7 +4,7 @@ import re
 import pytest
 
 from coldchain.config import loading
-from coldchain.errors import ConfigError
+from coldchain.core.errors import ConfigError
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from urllib.parse import quote
 
 import pytest
 
-from coldchain.redaction import redact
+from coldchain.core.redaction import redact
 
 
 @pytest.mark.parametrize(

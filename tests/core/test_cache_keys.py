@@ -7,13 +7,13 @@ import psutil
 import pytest
 from operations.candidates import config_for
 
-from coldchain import versions
-from coldchain.results import Reference, Snapshot, Traced
+from coldchain.core import versions
+from coldchain.core.records import Reference, Snapshot, Traced
 from coldchain.sources.tensorflow.frontends import KerasFrontend, SavedModelFrontend
 from coldchain.store import blobs
 from coldchain.tasks.validate import run_source
 from coldchain.workers import memory
-from coldchain.workers.crew import Crew
+from coldchain.workers.pool import WorkerPool
 
 
 @pytest.mark.parametrize("name", ["tasks/quantize.py", "flows/release.py", "tfjs/js/webgl.html", "store/cache.py"])
@@ -24,11 +24,11 @@ def test_an_edit_to_any_of_our_files_changes_the_fingerprint(name, monkeypatch):
 
 
 def test_what_a_worker_holds_is_not_counted_against_it(monkeypatch):
-    with Crew() as crew:
-        crew.call("plain", exec, "import sys; sys.hoard = b'x' * 300_000_000")
+    with WorkerPool() as pool:
+        pool.call("plain", exec, "import sys; sys.hoard = b'x' * 300_000_000")
         monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=200_000_000))
-        assert crew.available_memory() > 500_000_000
-        crew.call("plain", exec, "import time; time.sleep(0.3)")
+        assert pool.available_memory() > 500_000_000
+        pool.call("plain", exec, "import time; time.sleep(0.3)")
 
 
 def test_a_containers_limit_covers_what_is_held(tmp_path, monkeypatch):
@@ -42,8 +42,10 @@ def test_sources_that_convert_alike_are_each_asked_for_their_own_answers(fronten
     traced = Traced(digest=f"one {frontend.worker} conversion", signatures={}, examples=[], weight_bytes=0)
 
     def reference(fingerprint, answer):
-        crew = SimpleNamespace(call=lambda *_: Reference(outputs=[answer]), rest=lambda _: None)
-        run = SimpleNamespace(config=config_for("unused"), crew=crew, frontend=frontend, redoes=lambda *_: False)
+        pool = SimpleNamespace(call=lambda *_: Reference(outputs=[answer]), rest=lambda _: None)
+        run = SimpleNamespace(
+            config=config_for("unused"), pool=pool, frontend=frontend, computed=set(), redoes=lambda *_: False
+        )
         return run_source(run, Snapshot(fingerprint=fingerprint), traced).outputs
 
     first, second = blobs.put_bytes(b"first"), blobs.put_bytes(b"second")

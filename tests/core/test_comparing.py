@@ -3,10 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from coldchain.results import Example
+from coldchain.core.differences import relative_error
+from coldchain.core.records import Example
 from coldchain.store.arrays import put_arrays
 from coldchain.validation.comparing import Comparison
-from coldchain.validation.error import relative_error
 from coldchain.validation.standard import Case, Standard
 
 nan, inf = math.nan, math.inf

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from coldchain.quantization import search
-from coldchain.results import Layer
+from coldchain.core.records import Layer
+from coldchain.pipeline.precision import search
 
 
 class Simulated:

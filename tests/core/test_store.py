@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from coldchain.errors import ColdchainError
-from coldchain.results import Reference
+from coldchain.core.errors import ColdchainError
+from coldchain.core.records import Reference
 from coldchain.store import arrays, blobs, cache, pruning
 from coldchain.store.home import home, scratch
 

@@ -10,19 +10,18 @@ import urllib.error
 import psutil
 import pytest
 
-from coldchain.errors import ColdchainError, TransientError
-from coldchain.faults import explain
+from coldchain.core.errors import ColdchainError, TransientError, explain
 from coldchain.workers.admission import Admission
-from coldchain.workers.crew import Crew
+from coldchain.workers.pool import WorkerPool
 from coldchain.workers.worker import MemoryCapError
 
 START_CHILD = "__import__('subprocess').Popen(['sleep', '600']).pid"
 
 
 @pytest.fixture
-def crew():
-    with Crew() as crew:
-        yield crew
+def pool():
+    with WorkerPool() as pool:
+        yield pool
 
 
 def assert_ends(*pids):
@@ -33,34 +32,34 @@ def assert_ends(*pids):
     pytest.fail(f"still running: {pids}")
 
 
-def test_a_worker_is_reused_until_it_dies(crew):
-    first = crew.call("plain", os.getpid)
-    assert crew.call("plain", os.getpid) == first != os.getpid()
+def test_a_worker_is_reused_until_it_dies(pool):
+    first = pool.call("plain", os.getpid)
+    assert pool.call("plain", os.getpid) == first != os.getpid()
     with pytest.raises(TransientError, match="SIGABRT"):
-        crew.call("plain", os.abort)
-    assert crew.call("plain", os.getpid) != first
+        pool.call("plain", os.abort)
+    assert pool.call("plain", os.getpid) != first
 
 
-def test_a_timeout_ends_the_worker_and_its_children(crew):
-    pids = crew.call("plain", os.getpid), crew.call("plain", eval, START_CHILD)
-    with crew.borrow("plain") as worker, pytest.raises(TransientError, match="timeout"):
+def test_a_timeout_ends_the_worker_and_its_children(pool):
+    pids = pool.call("plain", os.getpid), pool.call("plain", eval, START_CHILD)
+    with pool.borrow("plain") as worker, pytest.raises(TransientError, match="timeout"):
         worker.call(time.sleep, (600,), time.monotonic() + 0.3, 10**12)
     assert_ends(*pids)
 
 
-def test_a_worker_is_stopped_at_its_memory_cap(crew):
+def test_a_worker_is_stopped_at_its_memory_cap(pool):
     hoard = "import time; hoard = b'x' * 400_000_000; time.sleep(60)"
-    with crew.borrow("plain") as worker, pytest.raises(MemoryCapError, match=r"300\.0 MB"):
+    with pool.borrow("plain") as worker, pytest.raises(MemoryCapError, match=r"300\.0 MB"):
         worker.call(exec, (hoard,), math.inf, 300_000_000)
 
 
 def test_workers_die_with_a_killed_parent_even_while_they_hold_the_interpreter():
     script = f"""
 import os
-from coldchain.workers.crew import Crew
-crew = Crew()
-print(crew.call("plain", os.getpid), crew.call("plain", eval, {START_CHILD!r}), flush=True)
-crew.call("plain", eval, "sum(range(10**15))")
+from coldchain.workers.pool import WorkerPool
+pool = WorkerPool()
+print(pool.call("plain", os.getpid), pool.call("plain", eval, {START_CHILD!r}), flush=True)
+pool.call("plain", eval, "sum(range(10**15))")
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
         pids = [int(pid) for pid in parent.stdout.readline().split()]

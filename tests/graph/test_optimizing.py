@@ -6,13 +6,14 @@ import support
 import unoptimized
 from unoptimized import model_of
 
+from coldchain.core.differences import relative_error
 from coldchain.graph import constants, ops, storage
-from coldchain.graph.startup import import_tensorflow
-from coldchain.validation.error import relative_error
+from coldchain.graph.table import LEAVES
+from coldchain.tensorflow.startup import import_tensorflow
 
 import_tensorflow()
 
-from coldchain.graph import freezing, grappler  # noqa: E402
+from coldchain.tensorflow import freezing, grappler  # noqa: E402
 
 rng = np.random.default_rng(0)
 AWKWARD = np.float32([[-3, -1, -2, -5], [30, 50, 40, 60], [np.inf, 1, -np.inf, 0], [np.nan, 2, 0, 0]])
@@ -97,7 +98,7 @@ def test_a_broadcast_is_not_expanded_into_a_constant():
     model = support.optimized(
         model_of(lambda x: ops.concat([x, ops.broadcast_to(ops.const(floats(100)), [100, 100])], 0), x=floats(1, 100))
     )
-    assert max(node.output.size for node in model.all_nodes() if node.op in constants.LEAVES) == 100
+    assert max(node.output.size for node in model.all_nodes() if node.op in LEAVES) == 100
 
 
 def test_batch_norm_folds_into_a_channels_first_convolution():

@@ -8,11 +8,11 @@ import pytest
 import support
 
 from coldchain.cli.inspect import lines
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Model
-from coldchain.graph.startup import import_tensorflow
-from coldchain.inspection import inspect
+from coldchain.pipeline.inspection import inspect
+from coldchain.tensorflow.startup import import_tensorflow
 
 KERNEL = np.random.default_rng(0).normal(size=(64, 32)).astype("float32")
 

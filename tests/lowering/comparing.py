@@ -9,9 +9,9 @@ import jax
 import numpy as np
 import support
 
-from coldchain import lowering
 from coldchain.graph import ops, storage
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model
+from coldchain.sources.jax import lowering
 from coldchain.targets.base import Plan
 
 RUNTIMES = list(support.RUNTIMES)

@@ -14,10 +14,11 @@ import unoptimized
 from jax import lax
 from lowering.comparing import floats, graph_of, ints
 
-from coldchain import lowering
+from coldchain.core.differences import relative_error
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model
-from coldchain.validation.error import relative_error
+from coldchain.graph.table import LEAVES
+from coldchain.sources.jax import lowering
 
 IMAGE = floats(1, 8, 8, 4)
 PLUMBING = {"Placeholder", "Const", "Reshape"}
@@ -72,7 +73,7 @@ def test_a_broadcast_is_never_expanded():
         return jnp.where(jnp.tri(2000, dtype=bool), x, jnp.broadcast_to(noise, (2000, 2000))) + jnp.ones((2000, 2000))
 
     graph = graph_of(model, floats(1))
-    assert max(node.output.size for node in graph.nodes() if node.op in constants.LEAVES) == 2000
+    assert max(node.output.size for node in graph.nodes() if node.op in LEAVES) == 2000
     assert "BitwiseAnd" not in op_counts(graph)
 
 

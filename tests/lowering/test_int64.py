@@ -8,7 +8,7 @@ import support
 from jax import lax
 from lowering.comparing import Dynamic, Suite, graph_of
 
-from coldchain.errors import ColdchainError, UnsupportedError
+from coldchain.core.errors import ColdchainError, UnsupportedError
 from coldchain.graph.ir import DEFAULT_ENTRY, Model
 
 LIMITS = np.iinfo(np.int64)

@@ -12,10 +12,10 @@ import pytest
 from jax import lax
 from lowering.comparing import floats, graph_of, ints
 
-from coldchain import lowering
-from coldchain.errors import UnsupportedError
-from coldchain.lowering.rules.refused import REFUSED
-from coldchain.lowering.rules.table import supported
+from coldchain.core.errors import UnsupportedError
+from coldchain.sources.jax import lowering
+from coldchain.sources.jax.lowering.rules.refused import REFUSED
+from coldchain.sources.jax.lowering.rules.table import supported
 from conformance import support_table
 
 

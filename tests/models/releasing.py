@@ -11,7 +11,7 @@ import support
 
 from benchmarks.stock.models import started
 from benchmarks.workloads import seeded
-from coldchain.validation.error import relative_error
+from coldchain.core.differences import relative_error
 from tests.models import architectures
 
 ROOT = Path(__file__).parents[2]

@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
-from coldchain.validation.error import relative_error
+from coldchain.core.differences import relative_error
 from examples.distilgpt2 import model as gpt2
 from examples.minilm import model as minilm
 from examples.minilm.sentences import tokenize

@@ -5,8 +5,8 @@ import random
 from pathlib import Path
 
 from coldchain.config.loading import from_mapping
+from coldchain.core.records import Artifact, Candidate, Measurement, Reference, Signature, Traced, Validated, Verdict
 from coldchain.releases.publishing import publish
-from coldchain.results import Artifact, Candidate, Measurement, Reference, Signature, Traced, Validated, Verdict
 from coldchain.store import blobs
 
 

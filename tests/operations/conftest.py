@@ -7,7 +7,7 @@ from operations.candidates import config_for
 from operations.gcs_gateway import Gateway
 from operations.loopback import free_port
 
-from coldchain.filesystems import open_url
+from coldchain.store.filesystems import open_url
 
 
 @pytest.fixture(scope="session")

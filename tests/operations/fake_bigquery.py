@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from operations.loopback import Service, as_json, google_error
 
-from coldchain.graph.startup import import_tensorflow
+from coldchain.tensorflow.startup import import_tensorflow
 
 NAME = r"`([\w.:-]+)`"
 STRING = r"'((?:[^'\\]|\\U[0-9a-f]{8})*)'"

@@ -92,7 +92,7 @@ class Project:
         """As a reader would: follow latest.json, and run the file that it leads to."""
         from ai_edge_litert.interpreter import Interpreter
 
-        from coldchain.filesystems import open_url
+        from coldchain.store.filesystems import open_url
 
         filesystem, root = open_url(self.config.publish.to)
         content = filesystem.cat_file(f"{root}/{self.name}/{self.whole_live_release()}/phone/model.tflite")

@@ -7,15 +7,16 @@ from operations.fake_bigquery import BigQuery, Model
 from operations.loopback import HANG_UP, google_error
 from operations.project import Project
 
-from coldchain.errors import ColdchainError, GateError, TransientError
-from coldchain.graph.startup import import_tensorflow
+from coldchain.core.errors import ColdchainError, GateError, TransientError
+from coldchain.core.records import Example
 from coldchain.releases.operating import promote, rollback
 from coldchain.releases.publishing import publish
-from coldchain.results import Example
+from coldchain.releases.warehouse import checking
 from coldchain.store import blobs
 from coldchain.store.arrays import put_arrays
 from coldchain.store.home import scratch
-from coldchain.warehouse import checking, names
+from coldchain.targets import bigquery_names
+from coldchain.tensorflow.startup import import_tensorflow
 
 NAMES = {"saved": "my-project.models.saved", "lite": "my-project.models.lite"}
 FORMATS = {"saved": "saved_model", "lite": "tflite"}
@@ -238,7 +239,7 @@ def test_rows_are_split_to_fit_a_request(bucket, bigquery, monkeypatch):
 
 
 def test_names():
-    assert names.parse("example.com:my-project.data_1.Model") == ("example.com:my-project", "data_1", "Model")
+    assert bigquery_names.parse("example.com:my-project.data_1.Model") == ("example.com:my-project", "data_1", "Model")
     for bad in (
         "d.m",
         "p.d.m.x",
@@ -251,4 +252,4 @@ def test_names():
         "p.d." + "m" * 1001,
     ):
         with pytest.raises(ValueError, match="is not a BigQuery"):
-            names.parse(bad)
+            bigquery_names.parse(bad)

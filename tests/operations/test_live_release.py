@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from operations.candidates import candidate, config_for, validated
 
+from coldchain.core.records import Baseline, Signature
 from coldchain.releases import accuracy, operating
 from coldchain.releases.accuracy import Tally
 from coldchain.releases.publishing import publish
-from coldchain.results import Baseline, Signature
 from coldchain.store import cache
 
 NOW = datetime.now(UTC)

@@ -9,7 +9,7 @@ import pytest
 from operations.candidates import candidate, config_for, contents_of, release_all
 from operations.loopback import HANG_UP, google_error
 
-from coldchain.errors import ColdchainError, GateError, TransientError
+from coldchain.core.errors import ColdchainError, GateError, TransientError
 from coldchain.releases import manifest, operating
 from coldchain.releases.destinations import uploads
 from coldchain.releases.destinations.base import Destination

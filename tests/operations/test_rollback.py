@@ -8,7 +8,7 @@ from operations.loopback import google_error
 from typer.testing import CliRunner
 
 from coldchain.cli import app
-from coldchain.errors import ColdchainError, ConfigError
+from coldchain.core.errors import ColdchainError, ConfigError
 from coldchain.releases.operating import overview, promote, rollback, verify
 from coldchain.releases.publishing import publish
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from coldchain.flows.release import release_file
-from coldchain.model_run import Lane, lane
-from coldchain.workers.crew import Crew
+from coldchain.pipeline.run import SharedWorkers, shared_workers
+from coldchain.workers.pool import WorkerPool
 
 MODEL = """
 import jax.numpy as jnp
@@ -63,11 +63,11 @@ class Project:
 @pytest.fixture(scope="module")
 def warm_workers():
     """Workers that serve test after test, as they serve model after model in a batch."""
-    with Crew() as crew:
-        crew.keep_warm = True
-        previous = lane.set(Lane(crew))
+    with WorkerPool() as pool:
+        pool.keep_warm = True
+        previous = shared_workers.set(SharedWorkers(pool))
         yield
-        lane.reset(previous)
+        shared_workers.reset(previous)
 
 
 @pytest.fixture

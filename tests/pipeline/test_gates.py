@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from coldchain.quantization import quantizing
+from coldchain.pipeline.precision import quantizing
 from coldchain.store import blobs
 
 pytestmark = pytest.mark.usefixtures("warm_workers")

@@ -7,7 +7,7 @@ import support
 from coldchain.flows.release import release_file
 from coldchain.graph import ops, parameters
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model
-from coldchain.workers.crew import Crew
+from coldchain.workers.pool import WorkerPool
 
 pytestmark = pytest.mark.usefixtures("warm_workers")
 
@@ -64,8 +64,10 @@ def release(folder, w):
 
 def test_weights_that_are_zero_one_infinite_or_equal_leave_no_mark_on_the_program(tmp_path, monkeypatch):
     release(tmp_path, plain())
-    borrow, kinds = Crew.borrow, set()
-    monkeypatch.setattr(Crew, "borrow", lambda self, kind, *a, **k: kinds.add(kind) or borrow(self, kind, *a, **k))
+    borrow, kinds = WorkerPool.borrow, set()
+    monkeypatch.setattr(
+        WorkerPool, "borrow", lambda self, kind, *a, **k: kinds.add(kind) or borrow(self, kind, *a, **k)
+    )
     for w in (weights(1), weights(2) | {name: plain()[name] for name in ("scale", "gain", "ceiling")}):
         assert [ended.cached for ended in release(tmp_path, w).stages if ended.stage == "freeze"] == [True]
     assert "jax" in kinds

@@ -5,13 +5,13 @@ import pytest
 import support
 from tflite.graphs import floats, graph_of, kernel, tf
 
+from coldchain.core.differences import relative_error
+from coldchain.core.records import Example
 from coldchain.graph import storage
 from coldchain.graph.ir import DEFAULT_ENTRY, Model
 from coldchain.quantization import rounding
 from coldchain.quantization.plan import Plan
-from coldchain.results import Example
 from coldchain.store.arrays import put_arrays
-from coldchain.validation.error import relative_error
 
 EIGHT_BITS = {"litert": "dynamic", "wasm": "uint8", "tensorflow": "int8"}
 
@@ -58,7 +58,7 @@ def test_writes_that_share_a_workspace_round_each_weight_once(runtime, tmp_path,
     plan, written = Plan(mode=EIGHT_BITS[runtime], workspace=tmp_path, calibrated=True), []
     for folder in (tmp_path / "first", tmp_path / "second"):
         folder.mkdir()
-        format.write(storage.load(stored), tmp_path, target, plan, folder)
+        format.write(storage.load(stored), target, plan, folder)
         written.append((folder / format.main_file).read_bytes())
     assert written[0] == written[1]
     assert len(roundings) == 2

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from coldchain.config import loading
-from coldchain.records import Blob
-from coldchain.results import (
+from coldchain.core.records import (
     Artifact,
+    Blob,
     Candidate,
     Example,
     Layer,

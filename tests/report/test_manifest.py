@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
 from coldchain.releases import manifest
 
 VERSION_1 = Path(__file__).with_name("manifest-v1.json").read_bytes()  # never regenerate it

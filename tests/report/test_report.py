@@ -6,9 +6,9 @@ from html.parser import HTMLParser
 
 import pytest
 
-from coldchain import report
+from coldchain.releases import report
 from coldchain.releases.manifest import build
-from coldchain.report import plot
+from coldchain.releases.report import plot
 
 URL = "gs://bucket/models/birds/abc"
 

@@ -1,17 +1,17 @@
 import pytest
 import support
 
+from coldchain.core.records import Signature, TensorSpec
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Model
-from coldchain.results import Signature, TensorSpec
-from coldchain.warehouse import limits
+from coldchain.validation import bigquery_limits
 
 VECTOR = TensorSpec(dtype="float32", shape=(2,))
 SIGNATURES = {"serving_default": Signature(inputs={"x": VECTOR}, outputs={"y": VECTOR})}
 
 
 def failures(*arguments):
-    return {verdict.gate: verdict.detail for verdict in limits.check(*arguments) if not verdict.passed}
+    return {verdict.gate: verdict.detail for verdict in bigquery_limits.check(*arguments) if not verdict.passed}
 
 
 @pytest.fixture(params=["tensorflow", "litert"])
@@ -42,6 +42,6 @@ def test_columns_need_a_default_signature_and_plain_types(written):
     [("saved_model", "MatMul", "XlaCallModule"), ("saved_model", "Mul", "Addons>Gelu"), ("tflite", "FlexErf", "MyOp")],
 )
 def test_only_core_ops_pass(name, core, foreign):
-    assert limits.operations(name, {core: 1}).passed
-    verdict = limits.operations(name, {core: 1, foreign: 1})
+    assert bigquery_limits.operations(name, {core: 1}).passed
+    verdict = bigquery_limits.operations(name, {core: 1, foreign: 1})
     assert not verdict.passed and foreign in verdict.detail and core not in verdict.detail

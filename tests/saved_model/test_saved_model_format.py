@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import support
 
-from coldchain.errors import GateError, UnsupportedError
+from coldchain.core.errors import GateError, UnsupportedError
+from coldchain.core.records import Signature, TensorSpec, Traced
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Model, Node
-from coldchain.results import Signature, TensorSpec, Traced
 
 FORMAT = support.format_of("tensorflow")
 RNG = np.random.default_rng(0)

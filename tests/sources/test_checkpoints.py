@@ -14,7 +14,7 @@ import orbax.checkpoint as ocp
 import pytest
 from safetensors.numpy import save_file
 
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
 from coldchain.sources import fetching
 from coldchain.sources.checkpoints import read_tree
 from coldchain.sources.checkpoints.tensors import Tensor, map_leaves

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import support
 
-from coldchain.errors import ColdchainError, ConfigError
+from coldchain.core.errors import ColdchainError, ConfigError
 
 IMAGE = {"x": {"shape": ["batch", "height", "width", 2]}}
 SEQUENCE = {"x": {"shape": [1, "length", 2]}}

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from coldchain.errors import ColdchainError
-from coldchain.results import Signature, TensorSpec
+from coldchain.core.errors import ColdchainError
+from coldchain.core.records import Signature, TensorSpec
 from coldchain.sources import names
 from coldchain.sources.examples import collect
 from coldchain.store.arrays import read_arrays
@@ -231,7 +231,7 @@ def test_only_the_frontend_itself_imports_a_framework():
     script = """
 import sys
 import coldchain.sources.examples, coldchain.sources.fetching, coldchain.sources.frontends, coldchain.sources.jax
-import coldchain.sources.starting.drafting
+import coldchain.sources.first_config.drafting
 sys.exit(bool({"jax", "tensorflow", "flax"} & sys.modules.keys()))
 """
     assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from safetensors.numpy import save
 
-from coldchain import progress
-from coldchain.errors import ColdchainError, ConfigError, TransientError
-from coldchain.filesystems import open_url
+from coldchain.core import progress
+from coldchain.core.errors import ColdchainError, ConfigError, TransientError
 from coldchain.sources.checkpoints import read_tree
 from coldchain.sources.fetching import fetch, fingerprint, opened
+from coldchain.store.filesystems import open_url
 
 
 def weights(value, name="w"):

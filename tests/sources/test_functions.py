@@ -9,7 +9,7 @@ import pytest
 import support
 from safetensors.numpy import save_file
 
-from coldchain.errors import ColdchainError, ConfigError, TransientError, UnsupportedError
+from coldchain.core.errors import ColdchainError, ConfigError, TransientError, UnsupportedError
 from coldchain.sources.checkpoints import flax_msgpack, tensors
 
 RANDOM = np.random.default_rng(0)

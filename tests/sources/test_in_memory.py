@@ -6,7 +6,7 @@ import threading
 import numpy as np
 import pytest
 
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
 from coldchain.sources import in_memory
 
 NOTEBOOK = """

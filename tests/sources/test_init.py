@@ -7,7 +7,7 @@ import pytest
 
 from coldchain.cli.init import init
 from coldchain.config.loading import load
-from coldchain.errors import ConfigError
+from coldchain.core.errors import ConfigError
 from coldchain.sources import fetching
 from coldchain.sources.jax import JaxFrontend
 

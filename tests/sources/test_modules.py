@@ -7,7 +7,7 @@ import pytest
 from flax import nnx, traverse_util
 from safetensors.numpy import save_file
 
-from coldchain.errors import ColdchainError, ConfigError
+from coldchain.core.errors import ColdchainError, ConfigError
 
 X = {"x": {"shape": ["batch", 3]}}
 ONES = np.ones((2, 3), np.float32)

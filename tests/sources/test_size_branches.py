@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import support
 
-from coldchain.errors import ColdchainError, GateError
+from coldchain.core.errors import ColdchainError, GateError
 
 PAIR = {"q": {"shape": ["b", "n", 4]}, "k": {"shape": ["b", "m", 4]}}
 

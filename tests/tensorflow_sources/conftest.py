@@ -5,11 +5,11 @@ import pytest
 import support
 
 from coldchain.config.loading import from_mapping
-from coldchain.graph.startup import import_tensorflow
+from coldchain.core.differences import relative_error
 from coldchain.sources import fetching
 from coldchain.sources.frontends import frontend_for
 from coldchain.store.arrays import read_arrays
-from coldchain.validation.error import relative_error
+from coldchain.tensorflow.startup import import_tensorflow
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import support
 
-from coldchain.errors import GateError
+from coldchain.core.errors import GateError
 
 GOOD = np.array([[1, 2, 3], [4, 5, 6]], "f")
 

@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
-from coldchain.errors import ColdchainError, UnsupportedError
+from coldchain.core.errors import ColdchainError, UnsupportedError
 
 KERAS = {"keras": "model.keras"}
 EVERYWHERE = ("tensorflow", "litert", "wasm")

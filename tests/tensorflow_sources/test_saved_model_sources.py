@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import support
 
-from coldchain.errors import ColdchainError, UnsupportedError
+from coldchain.core.errors import ColdchainError, UnsupportedError
 
 SAVED = {"saved_model": "saved"}
 X = np.random.default_rng(0).normal(size=(3, 4)).astype("float32")

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from coldchain.graph.startup import import_tensorflow
 from coldchain.targets.tfjs import chromium
+from coldchain.tensorflow.startup import import_tensorflow
 
 if importlib.util.find_spec("tensorflowjs"):
     os.environ["TFDF_DISABLE_WELCOME_MESSAGE"] = "1"
@@ -31,9 +31,9 @@ def traced():
     """Turns a TensorFlow function and inputs by name into a model. `dynamic` axes are left open in every input."""
     import tensorflow as tf
 
-    from coldchain.graph import from_tensorflow
     from coldchain.graph.ir import DEFAULT_ENTRY, Model
-    from coldchain.graph.to_tensorflow import Exported
+    from coldchain.tensorflow import from_tensorflow
+    from coldchain.tensorflow.to_tensorflow import Exported
 
     def trace(function, inputs, dynamic=()):
         specs = [

@@ -11,13 +11,13 @@ import pytest
 import support
 from operations import candidates
 
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
 from coldchain.graph import ops
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model
+from coldchain.releases import previewing
 from coldchain.releases.publishing import publish
 from coldchain.store import blobs
 from coldchain.store.home import scratch
-from coldchain.targets.tfjs import previewing
 from coldchain.targets.tfjs.chromium import Chromium
 
 

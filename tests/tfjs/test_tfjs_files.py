@@ -9,7 +9,7 @@ import psutil
 import pytest
 import support
 
-from coldchain.errors import GateError
+from coldchain.core.errors import GateError
 from coldchain.graph import ops
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model, Node
 from coldchain.store import blobs
@@ -25,7 +25,7 @@ WEIGHTS = np.random.default_rng(0).normal(size=(2, 200, 100)).astype(np.float32)
 def write(model, folder, mode="none", target=TARGET):
     folder.mkdir(exist_ok=True)
     FORMAT.legalize(model)
-    FORMAT.write(model, folder, target, Plan(mode=mode), folder)
+    FORMAT.write(model, target, Plan(mode=mode), folder)
     return json.loads((folder / "model.json").read_text())
 
 

@@ -8,7 +8,7 @@ import pytest
 import support
 import tensorflow as tf
 
-from coldchain.errors import GateError, UnsupportedError
+from coldchain.core.errors import GateError, UnsupportedError
 from coldchain.graph.ir import DEFAULT_ENTRY
 
 rng = np.random.default_rng(0)

@@ -5,8 +5,8 @@ import pytest
 import support
 import tensorflow as tf
 
+from coldchain.core.differences import relative_error
 from coldchain.graph.ir import DEFAULT_ENTRY
-from coldchain.validation.error import relative_error
 
 rng = np.random.default_rng(1)
 

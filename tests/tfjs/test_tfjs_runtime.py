@@ -8,10 +8,10 @@ import numpy as np
 import psutil
 import pytest
 
-from coldchain.errors import ColdchainError, GateError, TransientError, UnsupportedError
+from coldchain.core.errors import ColdchainError, GateError, TransientError, UnsupportedError
+from coldchain.core.records import Traced
 from coldchain.graph import liveness, ops
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model
-from coldchain.results import Traced
 from coldchain.targets.base import Plan
 from coldchain.targets.tfjs import TFJS, packages
 from coldchain.targets.tfjs.options import TFJSTarget
@@ -61,7 +61,7 @@ def test_the_official_writer_says_how_to_install_it():
 
 @pytest.mark.parametrize("length", [32_760, 40_000])  # just under 4 GiB, and over it
 def test_wasm_running_out_of_memory_is_an_error(length, tmp_path):
-    FORMAT.write(outer_sum(), tmp_path, target(), Plan(), tmp_path)
+    FORMAT.write(outer_sum(), target(), Plan(), tmp_path)
     runtime = FORMAT.start("wasm")
     try:
         runtime.load(tmp_path)
@@ -86,7 +86,7 @@ def test_largest_tensors_leave_out_what_is_freed_before_the_peak():
 
 
 def test_a_killed_runtime_may_be_retried(tmp_path):
-    FORMAT.write(outer_sum(), tmp_path, target(), Plan(), tmp_path)
+    FORMAT.write(outer_sum(), target(), Plan(), tmp_path)
     runtime = FORMAT.start("cpu")
     os.kill(runtime.pid, signal.SIGKILL)
     with pytest.raises(TransientError, match="status -9"):

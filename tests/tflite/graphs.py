@@ -3,12 +3,12 @@
 import numpy as np
 import support
 
+from coldchain.core.differences import relative_error
+from coldchain.core.records import Example
 from coldchain.graph.ir import DEFAULT_ENTRY, Model
-from coldchain.graph.startup import import_tensorflow
-from coldchain.results import Example
 from coldchain.store.arrays import put_arrays
 from coldchain.targets.tflite import TFLite, reading
-from coldchain.validation.error import relative_error
+from coldchain.tensorflow.startup import import_tensorflow
 
 import_tensorflow()
 import tensorflow as tf  # noqa: E402
@@ -30,8 +30,8 @@ def named(arrays):
 
 def graph_of(function, arrays, shapes=None):
     """Inputs are x0, x1, ... and outputs y0, y1, ... `shapes` may leave dimensions dynamic."""
-    from coldchain.graph import from_tensorflow
-    from coldchain.graph.to_tensorflow import Exported
+    from coldchain.tensorflow import from_tensorflow
+    from coldchain.tensorflow.to_tensorflow import Exported
 
     shapes = shapes or [np.shape(array) for array in arrays]
     specs = [tf.TensorSpec(shape, tf.constant(array).dtype) for shape, array in zip(shapes, arrays, strict=True)]

@@ -6,7 +6,7 @@ import pytest
 import support
 from tflite.graphs import FORMAT, floats, kernel, parsed, tf, write
 
-from coldchain.errors import GateError
+from coldchain.core.errors import GateError
 from coldchain.graph.ir import DEFAULT_ENTRY
 from coldchain.targets.tflite import flatbuffer
 

@@ -10,9 +10,9 @@ import support
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tflite.graphs import FORMAT, error, floats, graph_of, kernel, op_counts, parsed, size, tf, write
 
+from coldchain.core.records import Signature, TensorSpec
 from coldchain.graph import ops
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model, Node
-from coldchain.results import Signature, TensorSpec
 from coldchain.store import blobs
 from coldchain.targets.base import Plan
 from coldchain.targets.tflite import flatbuffer
@@ -123,7 +123,7 @@ def test_tables_from_constants_and_files_need_nothing_beside_the_model(tmp_path)
     model.entries["other"] = Graph({"words": words}, {"ids": ids})
 
     FORMAT.legalize(model := support.storage.load(support.storage.save(model)))
-    FORMAT.write(model, tmp_path, FORMAT.options(format="tflite"), Plan(), tmp_path)
+    FORMAT.write(model, FORMAT.options(format="tflite"), Plan(), tmp_path)
     runtime = support.started("litert")
     runtime.load(tmp_path)
     given = {"words": np.array([[b"cat", b"ant"], [b"dog", b"bee"]], object)}
@@ -191,7 +191,7 @@ def test_writing_holds_about_one_tensor(mode, tmp_path):
     FORMAT.legalize(model := Model({DEFAULT_ENTRY: Graph({"x": x}, {"y": y})}))
     target = FORMAT.options(format="tflite")
     tracemalloc.start()
-    FORMAT.write(model, tmp_path, target, Plan(mode=mode), tmp_path)
+    FORMAT.write(model, target, Plan(mode=mode), tmp_path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert size(tmp_path) > 12 * 2**20

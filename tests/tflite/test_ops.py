@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tflite.graphs import error, floats, kernel, op_counts, tf, write
 
-from coldchain.errors import UnsupportedError
+from coldchain.core.errors import UnsupportedError
 
 raw = tf.raw_ops
 X, IMAGE, VOLUME = floats(3, 4), floats(2, 7, 8, 4), floats(1, 4, 5, 6, 2)

@@ -6,7 +6,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from tflite.graphs import FORMAT, error, floats, kernel, op_counts, size, tf, write
 
-from coldchain.errors import UnsupportedError
+from coldchain.core.errors import UnsupportedError
 
 BUDGETS = {"float16": 2e-3, "dynamic": 0.03, "int8": 0.05}
 IMAGES = [(floats(2, 12, 12, 32, seed=seed),) for seed in range(5)]

@@ -3,9 +3,9 @@
 import math
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import either_order, reapplied
 from coldchain.graph.ir import Node, Value
-from coldchain.graph.rewriting import Replacement, rewrite
+from coldchain.graph.ops import rebuilt
+from coldchain.graph.rewriting import Replacement, either_order, rewrite
 from coldchain.graph.table import EVALUATORS
 
 
@@ -69,5 +69,5 @@ def constant_last(node: Node) -> Value | None:
     """c + x = x + c. Grappler orders operands by name, and fusing looks for the constant on the right."""
     first, second = node.inputs
     if constants.is_constant(first) and not constants.is_constant(second):
-        return reapplied(node, [second, first])
+        return rebuilt(node, [second, first]).output
     return None

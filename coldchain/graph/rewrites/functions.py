@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import like
 from coldchain.graph.ir import Graph, Node, Value
+from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement, rewrite
 
 
@@ -18,7 +18,7 @@ def case_as_ifs(node: Node) -> Replacement:
 
     if len(rest) > 1:
         index, *arguments = own = [ops.placeholder(x.dtype, x.inferred_shape) for x in node.inputs]
-        other = Graph(numbered(own), numbered(like(node, ops.sub(index, 1), *arguments, branches=rest).outputs))
+        other = Graph(numbered(own), numbered(rebuilt(node, [ops.sub(index, 1), *arguments], branches=rest).outputs))
     else:
         other = taking_index(rest[0] if rest else _bound(first, {}))
     results = [(value.dtype, value.inferred_shape) for value in node.outputs]
@@ -34,9 +34,7 @@ def constants_into_branches(node: Node) -> Replacement:
     if not fixed:
         return None
     branches = {key: _bound(node.attrs[key], fixed) for key in ("then_branch", "else_branch")}
-    return like(
-        node, condition, *(x for at, x in enumerate(arguments) if at not in fixed), op=node.op, **branches
-    ).outputs
+    return rebuilt(node, [condition, *(x for at, x in enumerate(arguments) if at not in fixed)], **branches).outputs
 
 
 @rewrite("While", "StatelessWhile")
@@ -69,7 +67,7 @@ def _bound(function: Graph, arguments: dict[int, Value]) -> Graph:
         return given.get(value) or copies[value.node].outputs[value.index]
 
     for node in function.nodes():
-        copies[node] = like(node, *map(copied, node.inputs))
+        copies[node] = rebuilt(node, [*map(copied, node.inputs)])
     return Graph(
         numbered([copied(value) for value in function.inputs.values() if value not in given]),
         {name: copied(value) for name, value in function.outputs.items()},

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import either_order, reapplied
 from coldchain.graph.ir import Node, Value, in_order
-from coldchain.graph.rewriting import rewrite, shared, used_once
+from coldchain.graph.ops import rebuilt
+from coldchain.graph.rewriting import either_order, rewrite, shared, used_once
 from coldchain.graph.table import LINEAR_LAYERS
 from coldchain.store.arrays import Array
 
@@ -40,8 +40,8 @@ def hoist_above_reshape(node: Node) -> Value | None:
             continue
         vector = None if other is None else _per_channel(other, shaped, x.shape[-1])
         if other is None or vector is not None:
-            inner = reapplied(node, [x] if other is None else [x, ops.const(vector, name=other.node.name)])
-            return reapplied(shaped.node, [inner, shape], shaped.shape)
+            inner = rebuilt(node, [x] if other is None else [x, ops.const(vector, name=other.node.name)]).output
+            return rebuilt(shaped.node, [inner, shape], shaped.shape).output
     return None
 
 
@@ -80,11 +80,11 @@ def pad_without_sentinel(node: Node) -> Value | None:
     if any(max(pair) >= window for pair, window in zip(pads, node.attrs["ksize"], strict=True)):
         return None  # some window holds padding alone
     if x.op in ("Relu", "Relu6"):
-        return reapplied(node, [ops.emit("Pad", [x, widths], x.dtype, padded.shape)], node.output.shape)
+        return rebuilt(node, [ops.emit("Pad", [x, widths], x.dtype, padded.shape)], node.output.shape).output
     for axis, (before, after) in enumerate(pads.tolist()):  # a window that overhangs the edge holds the edge too
         first, last = (_edge(x, axis, at_end) for at_end in (False, True))
         x = ops.concat([*[first] * before, x, *[last] * after], axis)
-    return reapplied(node, [x], node.output.shape)
+    return rebuilt(node, [x], node.output.shape).output
 
 
 def _edge(x: Value, axis: int, at_end: bool) -> Value:
@@ -133,4 +133,4 @@ def _scaled(layer: Value, scale: Array) -> Value | None:
         scale = scale[:, None]
     operands = list(layer.node.inputs)
     operands[1] = ops.mul(weights, scale)
-    return reapplied(layer.node, operands, layer.shape)
+    return rebuilt(layer.node, operands, layer.shape).output

@@ -3,8 +3,8 @@
 import numpy as np
 
 from coldchain.graph import constants, ops, shapes
-from coldchain.graph.families import reapplied, with_rank
 from coldchain.graph.ir import Node, Value
+from coldchain.graph.ops import rebuilt, with_rank
 from coldchain.graph.rewriting import rewrite, used_once
 from coldchain.graph.table import BROADCASTING, ELEMENTWISE, REDUCTIONS
 
@@ -22,7 +22,7 @@ def merge_reshapes(node: Node) -> Value | None:
     """reshape(reshape(x, a), b) = reshape(x, b), and reshape(x, shape(x)) = x"""
     x, shape = node.inputs[0], node.output.shape
     if x.op == "Reshape":
-        return reapplied(node, [x.node.inputs[0], node.inputs[1]], shape)
+        return rebuilt(node, [x.node.inputs[0], node.inputs[1]], shape).output
     if shape.count(None) <= 1 and 0 not in shape and (x.inferred_shape == shape or node.inputs[1].op != "Const"):
         return ops.reshape(x, [-1 if size is None else size for size in shape])
     return None
@@ -51,7 +51,7 @@ def sink_transposes(node: Node) -> Value | None:
         return None
     back = np.argsort(order).tolist()
     operands = [x if x.size == 1 and x.rank < len(order) else _transposed(x, back) for x in node.inputs]
-    return ops.transpose(reapplied(node, operands), order)
+    return ops.transpose(rebuilt(node, operands).output, order)
 
 
 @rewrite("Pad", "PadV2", "ConcatV2", *REDUCTIONS)
@@ -66,7 +66,7 @@ def sink_transposes_along_axes(node: Node) -> Value | None:
         return ops.transpose(ops.concat(sources, order[int(argument)]), order)
     if node.op in ("Pad", "PadV2"):
         operands = [*sources, ops.const(argument[back]), *node.inputs[2:]]
-        return ops.transpose(reapplied(node, operands, tuple(node.output.shape[axis] for axis in back)), order)
+        return ops.transpose(rebuilt(node, operands, tuple(node.output.shape[axis] for axis in back)).output, order)
     axes, keep_dims = sorted(order[axis] for axis in argument.flat), node.attrs.get("keep_dims", False)
     left = [axis for axis in order if keep_dims or axis not in axes]
     return ops.transpose(ops.reduce(node.op, sources[0], axes, keep_dims), [sorted(left).index(axis) for axis in left])
@@ -79,7 +79,7 @@ def drop_broadcast(node: Node) -> Value | None:
         if (small := _before_broadcast(operand)) is not None:
             operands = [*node.inputs[:position], small, *node.inputs[position + 1 :]]
             if shapes.broadcast(*operands) == node.output.shape:
-                return reapplied(node, operands)
+                return rebuilt(node, operands).output
     return None
 
 
@@ -89,7 +89,7 @@ def sink_broadcast(node: Node) -> Value | None:
     whole = [x for x in node.inputs if x.op == "BroadcastTo" and x.shape == node.output.shape]
     if not whole:
         return None
-    small = reapplied(node, [x.node.inputs[0] if x.op == "BroadcastTo" else x for x in node.inputs])
+    small = rebuilt(node, [x.node.inputs[0] if x.op == "BroadcastTo" else x for x in node.inputs]).output
     return ops.emit("BroadcastTo", [small, whole[0].node.inputs[1]], small.dtype, node.output.shape)
 
 
@@ -98,7 +98,7 @@ def merge_broadcasts(node: Node) -> Value | None:
     """broadcast(broadcast(x, a), b) = broadcast(x, b), also with new axes of size 1 in between."""
     x = node.inputs[0]
     if x.op == "BroadcastTo":
-        return reapplied(node, [x.node.inputs[0], node.inputs[1]], node.output.shape)
+        return rebuilt(node, [x.node.inputs[0], node.inputs[1]], node.output.shape).output
     if x.size is not None and x.size == node.output.size:
         return ops.reshape(x, ops.sizes(node.output))
     return None

@@ -3,9 +3,8 @@
 import math
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import either_order
 from coldchain.graph.ir import Node, Value
-from coldchain.graph.rewriting import rewrite, used_once
+from coldchain.graph.rewriting import either_order, rewrite, used_once
 from coldchain.graph.table import REDUCTIONS
 
 

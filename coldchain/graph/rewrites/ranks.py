@@ -6,9 +6,8 @@ from itertools import groupby
 import numpy as np
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import reapplied, with_rank
 from coldchain.graph.ir import Node, Value
-from coldchain.graph.ops import Size
+from coldchain.graph.ops import Size, rebuilt, with_rank
 from coldchain.graph.rewriting import Replacement, Rewrite
 from coldchain.graph.table import ELEMENTWISE, REDUCTIONS
 
@@ -67,7 +66,7 @@ def _elementwise(node: Node, limit: int) -> Value:
             else _broadcast(x, [sizes[axis] if axis in outer else own for axis, own in enumerate(ops.sizes(x))])
             for x in operands
         ]
-    return ops.reshape(reapplied(node, [_merged(x, [] if x.size == 1 else groups) for x in operands]), sizes)
+    return ops.reshape(rebuilt(node, [_merged(x, [] if x.size == 1 else groups) for x in operands]).output, sizes)
 
 
 def _transpose(node: Node, limit: int) -> Value | None:
@@ -132,7 +131,7 @@ def _strided_slice(node: Node, limit: int) -> Value | None:
         def cut(y: Value, axis: int = axis, bounds: tuple[Size, ...] = bounds) -> Value:
             (before, _, after), (start, stop, stride) = ops.sizes(y), bounds
             vectors = map(ops.vector, ([0, start, 0], [before, stop, after], [1, stride, 1]))
-            return reapplied(node, [y, *vectors], (y.shape[0], node.output.shape[axis], y.shape[2]))
+            return rebuilt(node, [y, *vectors], (y.shape[0], node.output.shape[axis], y.shape[2])).output
 
         if bounds != (0, x.shape[axis], 1):
             x = _along(x, axis, cut)
@@ -147,7 +146,9 @@ def _pad(node: Node, limit: int) -> Value | None:
 
         def padded(y: Value, axis: int = axis) -> Value:
             middle = ops.const([[0, 0], widths[axis], [0, 0]], "int32")
-            return reapplied(node, [y, middle, *node.inputs[2:]], (y.shape[0], node.output.shape[axis], y.shape[2]))
+            return rebuilt(
+                node, [y, middle, *node.inputs[2:]], (y.shape[0], node.output.shape[axis], y.shape[2])
+            ).output
 
         x = _along(x, axis, padded)
     return x
@@ -157,7 +158,7 @@ def _same_shape_along_axes(node: Node, limit: int) -> Value | None:
     x, axes = node.inputs[0], constants.integers(node.inputs[1])
     middle = ops.const([1] if node.op == "ReverseV2" else 1, "int32")
     for axis in axes or ():
-        x = _along(x, axis % x.rank, lambda y: reapplied(node, [y, middle], y.shape))
+        x = _along(x, axis % x.rank, lambda y: rebuilt(node, [y, middle], y.shape).output)
     return None if axes is None else x
 
 
@@ -185,7 +186,7 @@ def _arg_extreme(node: Node, limit: int) -> Value | None:
         return None
     axis, sizes = axes[0] % x.rank, ops.sizes(x)
     x = _merged(x, [range(axis), [axis], range(axis + 1, x.rank)])
-    found = reapplied(node, [x, ops.const(1, "int32")], (x.shape[0], x.shape[2]))
+    found = rebuilt(node, [x, ops.const(1, "int32")], (x.shape[0], x.shape[2])).output
     return ops.reshape(found, [*sizes[:axis], *sizes[axis + 1 :]])
 
 

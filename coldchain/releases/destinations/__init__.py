@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from coldchain.config.schema import Config
-from coldchain.errors import ColdchainError, ConfigError
-from coldchain.faults import explain
-from coldchain.filesystems import is_local, open_url
-from coldchain.redaction import redact
+from coldchain.core.errors import ColdchainError, ConfigError, explain
+from coldchain.core.redaction import redact
 from coldchain.releases.destinations.base import Destination
 from coldchain.releases.destinations.gcs import Bucket
 from coldchain.releases.destinations.local import Folder
+from coldchain.store.filesystems import is_local, open_url
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from typing import IO, Any, NamedTuple
 
 from fsspec import AbstractFileSystem
 
-from coldchain.errors import ColdchainError
-from coldchain.records import digest_of
+from coldchain.core.errors import ColdchainError
+from coldchain.core.records import digest_of
 from coldchain.releases.manifest import File
 from coldchain.store import blobs
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
 
-from coldchain.errors import ColdchainError, TransientError
-from coldchain.records import digest_of
+from coldchain.core.errors import ColdchainError, TransientError
+from coldchain.core.records import digest_of
 from coldchain.releases.destinations import uploads
 from coldchain.releases.destinations.base import Conflict, Destination, Document, Info, stored_chunks
 from coldchain.releases.manifest import File

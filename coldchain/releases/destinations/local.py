@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from coldchain.records import digest_of
+from coldchain.core.records import digest_of
 from coldchain.releases.destinations.base import Destination, Info
 from coldchain.releases.manifest import File
 

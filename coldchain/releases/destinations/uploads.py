@@ -10,9 +10,8 @@ import uuid
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from coldchain.errors import TransientError
-from coldchain.faults import explain
-from coldchain.records import digest_of
+from coldchain.core.errors import TransientError, explain
+from coldchain.core.records import digest_of
 from coldchain.store.home import home
 
 PIECE = 16 << 20

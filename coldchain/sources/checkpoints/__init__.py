@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
 
 if TYPE_CHECKING:
     from coldchain.sources.checkpoints.tensors import Tree

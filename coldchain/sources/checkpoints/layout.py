@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import PurePosixPath
 
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
 from coldchain.sources.checkpoints.formats import HEAD_BYTES, INDEX_SUFFIX, format_of, holds_weights
 from coldchain.sources.listing import Entry
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from coldchain.errors import ColdchainError, UnsupportedError
+from coldchain.core.errors import ColdchainError, UnsupportedError
 from coldchain.sources.checkpoints.layout import weight_map
 from coldchain.sources.checkpoints.tensors import Tensor, damaged, in_file
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
 from coldchain.store.arrays import Array, dtype_named
 
 Tree = Any

@@ -7,11 +7,11 @@ from itertools import islice
 
 import numpy as np
 
-from coldchain import progress
 from coldchain.config.schema import Config, EntryPoint
-from coldchain.errors import ColdchainError
+from coldchain.core import progress
+from coldchain.core.errors import ColdchainError
+from coldchain.core.records import Example, Signature, TensorSpec
 from coldchain.graph.ir import DEFAULT_ENTRY
-from coldchain.results import Example, Signature, TensorSpec
 from coldchain.sources import sizes, user_code
 from coldchain.sources.examples import making, reading, splitting
 from coldchain.store.arrays import Arrays, put_arrays, read_arrays

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from coldchain.config.schema import Images
-from coldchain.errors import ColdchainError
-from coldchain.results import TensorSpec
+from coldchain.core.errors import ColdchainError
+from coldchain.core.records import TensorSpec
 from coldchain.store.arrays import Array, Arrays
 
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff", ".ppm", ".pgm"}

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from coldchain.errors import ColdchainError
-from coldchain.results import TensorSpec
+from coldchain.core.errors import ColdchainError
+from coldchain.core.records import TensorSpec
 from coldchain.sources.sizes import Sizes
 from coldchain.store.arrays import Array, Arrays
 

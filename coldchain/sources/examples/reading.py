@@ -10,15 +10,15 @@ from typing import IO, Any
 import numpy as np
 
 from coldchain.config.schema import EntryPoint, Images
-from coldchain.config.values import CODE_REFERENCE
-from coldchain.errors import ColdchainError
-from coldchain.filesystems import is_local, open_url
-from coldchain.redaction import redact
-from coldchain.results import TensorSpec
+from coldchain.core.errors import ColdchainError
+from coldchain.core.records import TensorSpec
+from coldchain.core.redaction import redact
+from coldchain.core.values import CODE_REFERENCE
 from coldchain.sources import fetching, names, npy, user_code
 from coldchain.sources.examples import images
 from coldchain.sources.listing import look_up
 from coldchain.store.arrays import Array
+from coldchain.store.filesystems import is_local, open_url
 
 MOST_YIELDS = 100_000
 Rows = Array | npy.ArrayReader

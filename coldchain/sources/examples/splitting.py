@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from coldchain.results import Signature, TensorSpec
+from coldchain.core.records import Signature, TensorSpec
 from coldchain.sources import npy, sizes
 from coldchain.sources.examples.reading import ExampleError, Given, Rows, damaged
 from coldchain.store.arrays import Array, Arrays

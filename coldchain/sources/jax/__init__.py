@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from coldchain.config.schema import Config
-from coldchain.results import Reference, Snapshot, Traced
+from coldchain.core.records import Reference, Snapshot, Traced
 from coldchain.sources.base import Frontend
 
 if TYPE_CHECKING:

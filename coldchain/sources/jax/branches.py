@@ -20,8 +20,8 @@ from unittest import mock
 
 import jax
 
-from coldchain.lowering import compat
 from coldchain.sources import user_code
+from coldchain.sources.jax.lowering import compat
 
 # Their comparisons choose between ways to the same answer, or raise.
 TRUSTED = ("jax", "jaxlib", "flax", "coldchain")

@@ -11,14 +11,14 @@ from jax.extend.core import ClosedJaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from coldchain.config.schema import EntryPoint
-from coldchain.errors import UnsupportedError
+from coldchain.core.errors import UnsupportedError
+from coldchain.core.records import Signature, TensorSpec
 from coldchain.graph.ops import LARGE_BYTES
-from coldchain.results import Signature, TensorSpec
 from coldchain.sources import names, sizes, user_code
 from coldchain.sources.checkpoints.tensors import Tensor, Tree, map_leaves, tensors_of
 from coldchain.sources.jax import structure, weights
+from coldchain.sources.jax.adapter import Adapter
 from coldchain.sources.jax.branches import Doubt, noting_doubts
-from coldchain.sources.jax.models import Model
 from coldchain.store.arrays import Array
 
 HALF_FLOATS = ("float16", "bfloat16")
@@ -31,7 +31,7 @@ NEEDS_A_VALUE = (
 
 
 @dataclass(frozen=True)
-class Program:
+class TracedEntry:
     entry: "Entry"
     jaxpr: Any  # closed; takes `weights`, then the inputs
     weights: list[Tensor]  # only those that an output depends on
@@ -40,7 +40,7 @@ class Program:
 
 
 class Entry:
-    def __init__(self, name: str, options: EntryPoint, model: Model) -> None:
+    def __init__(self, name: str, options: EntryPoint, model: Adapter) -> None:
         self.name, self.options, self.model = name, options, model
         declared = [leaf for _, leaf in names.walk(options.inputs)]
         self.dtypes = [leaf.dtype for leaf in declared]
@@ -56,7 +56,7 @@ class Entry:
         self._known: dict[Tensor, Array] = {}  # passed as plain values, not as weights
         self._variables: Tree = None
 
-    def trace(self, size_of: Mapping[str, Any], doubts: dict[Doubt, str] | None = None) -> Program:
+    def trace(self, size_of: Mapping[str, Any], doubts: dict[Doubt, str] | None = None) -> TracedEntry:
         """With each dynamic dimension as a number or a symbol. `doubts` is filled even if the trace fails."""
         doubts = {} if doubts is None else doubts
         inputs = [
@@ -81,7 +81,7 @@ class Entry:
         jaxpr, used = _pruned(closed, always)
         outputs = {name: _spec(aval, size_of) for name, aval in zip(output_names, closed.out_avals, strict=True)}
         needed = [tensor for tensor, is_used in zip(tensors, used, strict=False) if is_used]
-        return Program(self, jaxpr, needed, Signature(inputs=self.inputs, outputs=outputs), doubts)
+        return TracedEntry(self, jaxpr, needed, Signature(inputs=self.inputs, outputs=outputs), doubts)
 
     def call(self, arrays: Mapping[Tensor, Any], inputs: Sequence[Any]) -> dict[str, Any]:
         """The user's own code, on traced values."""

@@ -14,10 +14,10 @@ from itertools import product
 from typing import Any
 
 from coldchain.config.schema import Config
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
 from coldchain.sources import examples, sizes, user_code
 from coldchain.sources.jax import branches, positions, windows
-from coldchain.sources.jax.calling import Entry, Program
+from coldchain.sources.jax.calling import Entry, TracedEntry
 from coldchain.sources.jax.matching import listed
 from coldchain.sources.jax.models import Function
 from coldchain.sources.jax.symbols import COMPARISON, in_own_words, inequalities, symbols, unproved_reshapes
@@ -32,7 +32,7 @@ SIZES_WITHOUT_EXAMPLES = (64, 96, 8, 224)
 TRAINING_MODE_SIGNS = ("InvalidRngError", "ModifyScopeVariableError", "use_running_average", '"deterministic"')
 
 
-def trace(entry: Entry, config: Config, constraints: list[str]) -> Program:
+def trace(entry: Entry, config: Config, constraints: list[str]) -> TracedEntry:
     """What has to be assumed is added to `constraints`."""
     search = _Search(entry, config, constraints)
     for _ in range(MOST_ATTEMPTS):

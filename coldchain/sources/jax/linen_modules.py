@@ -8,12 +8,12 @@ from flax import linen
 
 from coldchain.sources.checkpoints.tensors import Tree
 from coldchain.sources.jax import matching, structure
-from coldchain.sources.jax.models import Model
+from coldchain.sources.jax.adapter import Adapter
 
 LEARNED = ("params", "batch_stats")  # other collections may be ones that only `init` writes
 
 
-class Linen(Model):
+class Linen(Adapter):
     def variables(self, arguments: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any]) -> Tree:
         def initial(values: Sequence[Any]) -> Any:
             created = self.target.init(

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from coldchain import progress
-from coldchain.errors import ColdchainError
+from coldchain.core import progress
+from coldchain.core.errors import ColdchainError
 from coldchain.sources.checkpoints.tensors import Tree, TreePath, leaves
 
 Shapes = dict[TreePath, tuple[int, ...] | None]

@@ -2,56 +2,19 @@
 
 import inspect
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from coldchain.config.schema import Config
-from coldchain.errors import ConfigError
+from coldchain.core.errors import ConfigError
 from coldchain.sources import user_code
 from coldchain.sources.checkpoints.tensors import Tree
 from coldchain.sources.jax import matching, structure
+from coldchain.sources.jax.adapter import Adapter, Use
 
 
-@dataclass(frozen=True)
-class Use:
-    """How one entry point uses the model."""
-
-    saved: Tree  # None without a checkpoint
-    select: str | None
-    method: str | None
-    call_args: dict[str, Any]
-    uses_all_weights: bool  # no entry point names a method, so a weight that is left over is a mistake
-
-
-class Model(ABC):
-    def __init__(self, target: Any, use: Use) -> None:
-        self.target, self.use = target, use
-
-    @abstractmethod
-    def variables(self, arguments: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any]) -> Tree:
-        """The part of the checkpoint that `apply` takes. `arguments` nests traced values of these abstract inputs."""
-
-    @abstractmethod
-    def apply(self, variables: Tree, arguments: list[Any]) -> Any: ...
-
-    def input_classes(self) -> list[Any]:
-        return structure.annotated_classes(self.method(), skip=1)
-
-    def method(self) -> Any:
-        """The module's method, unbound."""
-        name, kind = self.use.method or "__call__", type(self.target)
-        if not any(name in vars(base) for base in kind.__mro__):
-            own = [base for base in kind.__mro__ if not base.__module__.startswith(("flax.", "builtins"))]
-            choices = [key for base in own for key, value in vars(base).items() if inspect.isfunction(value)]
-            public = [key for key in choices if key == "__call__" or not (key.startswith("_") or key == "setup")]
-            raise ConfigError(f"{kind.__name__} has no method {name!r}. Set `method` to one of: {', '.join(public)}.")
-        return getattr(kind, name)
-
-
-class Function(Model):
+class Function(Adapter):
     def variables(self, arguments: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any]) -> Tree:
         if self.use.method:
             raise ConfigError(f"`method` is {self.use.method!r}, but the model is a function, not a module. Remove it.")
@@ -64,7 +27,7 @@ class Function(Model):
         return structure.annotated_classes(self.target, skip=0 if self.use.saved is None else 1)
 
 
-def load(config: Config, saved: Tree) -> dict[str, Model]:
+def load(config: Config, saved: Tree) -> dict[str, Adapter]:
     """The model of each entry point."""
     source, entries = config.source, config.entries
     uses_all_weights = not source.method and not any(entry.method for entry in entries.values())
@@ -90,7 +53,7 @@ def is_flax(thing: Any, api: str) -> bool:
     return flax is not None and issubclass(thing if isinstance(thing, type) else type(thing), flax.Module)
 
 
-def _built(reference: str, args: dict[str, Any] | None, is_own: bool) -> tuple[type[Model], Any]:
+def _built(reference: str, args: dict[str, Any] | None, is_own: bool) -> tuple[type[Adapter], Any]:
     thing, short = user_code.load(reference), Path(reference).name
     is_class = isinstance(thing, type)
     is_module = not is_class and (is_flax(thing, "linen") or is_flax(thing, "nnx"))

@@ -14,7 +14,7 @@ from flax import nnx
 
 from coldchain.sources.checkpoints.tensors import Tree, TreePath
 from coldchain.sources.jax import matching, structure
-from coldchain.sources.jax.models import Model, Use
+from coldchain.sources.jax.adapter import Adapter, Use
 
 RANDOM, CONSTANTS = "rngs", "constants"  # a checkpoint may lack these two groups of state
 
@@ -42,7 +42,7 @@ class Blueprint:
         return Blueprint(module, build)
 
 
-class Nnx(Model):
+class Nnx(Adapter):
     def __init__(self, target: Blueprint, use: Use) -> None:
         super().__init__(target.module, use)
         self.build = target.build

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from coldchain.lowering.program import Slot, Step, flatten
+from coldchain.sources.jax.lowering.program import Slot, Step, flatten
 
 Span = tuple[Any, Any]
 """The least and the greatest of an integer array's elements, as sizes."""

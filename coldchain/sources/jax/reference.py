@@ -6,11 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from coldchain import lowering, progress
-from coldchain.results import Example, Reference
+from coldchain.core import progress
+from coldchain.core.records import Example, Reference
 from coldchain.sources import user_code
 from coldchain.sources.answers import Answers, nudged
-from coldchain.sources.jax.calling import Program
+from coldchain.sources.jax import lowering
+from coldchain.sources.jax.calling import TracedEntry
 from coldchain.sources.jax.session import Session
 from coldchain.store.arrays import Arrays, read_arrays
 from coldchain.store.home import home
@@ -50,7 +51,7 @@ def _doing(example: Example, inputs: Arrays) -> str:
 
 
 class _Runner:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: TracedEntry) -> None:
         self.program = program
         self.as_written = jax.jit(self._call)
         self.in_float32 = jax.jit(self._call_widened) if lowering.in_float32(program.jaxpr) else None

@@ -4,17 +4,15 @@ from contextlib import nullcontext, suppress
 
 import jax
 
-from coldchain import lowering
 from coldchain.config.schema import Config
-from coldchain.errors import TransientError
+from coldchain.core.errors import TransientError
+from coldchain.core.records import Snapshot, Traced, digest_of
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Model, Value
-from coldchain.records import digest_of
-from coldchain.results import Snapshot, Traced
 from coldchain.sources import checkpoints, examples, fetching, guarding, sizes, user_code
 from coldchain.sources.checkpoints.tensors import Tensor
-from coldchain.sources.jax import dimensions, models, settling, weights
-from coldchain.sources.jax.calling import Entry, Program
+from coldchain.sources.jax import dimensions, lowering, models, settling, weights
+from coldchain.sources.jax.calling import Entry, TracedEntry
 from coldchain.store.arrays import Array
 
 jax.config.update("jax_platforms", "cpu")
@@ -52,7 +50,7 @@ class Session:
     def __init__(self, config: Config, snapshot: Snapshot) -> None:
         self.config = config
         self.constraints = list(config.constraints)
-        self.programs: dict[str, Program] = {}
+        self.programs: dict[str, TracedEntry] = {}
         with fetching.opened(snapshot) if config.source.checkpoint else nullcontext() as path:
             saved = checkpoints.read_tree(path) if path else None
             entries = [Entry(name, config.entries[name], model) for name, model in models.load(config, saved).items()]
@@ -81,7 +79,7 @@ class Session:
     def converted(self) -> Model:
         return Model({name: self._graph(program) for name, program in self.programs.items()})
 
-    def _settle_doubts(self, program: Program) -> None:
+    def _settle_doubts(self, program: TracedEntry) -> None:
         if program.doubts:
             config = self.config.model_copy(update={"constraints": self.constraints})
             example = examples.first(config, program.entry.name, program.signature)
@@ -91,11 +89,11 @@ class Session:
         """Also of a tensor that only another path needs."""
         return self.weights[tensor].read() if tensor in self.weights else tensor.read()
 
-    def _identity(self, program: Program) -> object:
+    def _identity(self, program: TracedEntry) -> object:
         stored = [(tensor.name, self.weights[tensor]) for tensor in program.weights]
         return lowering.fingerprint(program.jaxpr), program.signature, stored
 
-    def _graph(self, program: Program) -> Graph:
+    def _graph(self, program: TracedEntry) -> Graph:
         inputs = {
             name: ops.placeholder(spec.dtype, tuple(None if isinstance(n, str) else n for n in spec.shape or ()), name)
             for name, spec in program.signature.inputs.items()

@@ -10,14 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from coldchain import progress
-from coldchain.errors import ColdchainError, ConfigError
-from coldchain.lowering import compat
+from coldchain.core import progress
+from coldchain.core.errors import ColdchainError, ConfigError
 from coldchain.sources import sizes, user_code
 from coldchain.sources.checkpoints.tensors import Tensor
 from coldchain.sources.examples import making
 from coldchain.sources.jax.branches import Doubt
-from coldchain.sources.jax.calling import Program
+from coldchain.sources.jax.calling import TracedEntry
+from coldchain.sources.jax.lowering import compat
 from coldchain.sources.jax.symbols import in_own_words, symbols
 from coldchain.sources.sizes import Sizes
 from coldchain.sources.user_code import ModelCodeError
@@ -30,14 +30,14 @@ MOST_GROWTH = 256  # times the example's elements; beyond it a size is ruled out
 TOLERANCE = 1e-4
 
 
-def settle(program: Program, example: Arrays, constraints: list[str], weight: Callable[[Tensor], Any]) -> None:
+def settle(program: TracedEntry, example: Arrays, constraints: list[str], weight: Callable[[Tensor], Any]) -> None:
     """What has to be assumed is added to `constraints`."""
     _Settling(program, example, constraints, weight).run()
 
 
 class _Settling:
     def __init__(
-        self, program: Program, example: Arrays, constraints: list[str], weight: Callable[[Tensor], Any]
+        self, program: TracedEntry, example: Arrays, constraints: list[str], weight: Callable[[Tensor], Any]
     ) -> None:
         self.program, self.entry, self.example = program, program.entry, example
         self.constraints, self.weight = constraints, weight

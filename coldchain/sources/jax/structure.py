@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from coldchain.errors import ColdchainError, ConfigError
+from coldchain.core.errors import ColdchainError, ConfigError
 from coldchain.sources.names import NamePath, flat_names
 
 LONE_OUTPUT = "output"

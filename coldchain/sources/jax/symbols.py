@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 
-from coldchain.errors import ConfigError
-from coldchain.lowering.program import flatten
+from coldchain.core.errors import ConfigError
 from coldchain.sources import sizes
+from coldchain.sources.jax.lowering.program import flatten
 
 MULTIPLE = re.compile(r"\s*(?:mod\(\s*(\w+)\s*,\s*([1-9]\d*)\s*\)|(\w+)\s*%\s*([1-9]\d*))\s*==\s*0\s*")
 COMPARISON = re.compile(r"'([^']+)' (>=|<=|>|<) '([^']+)' is inconclusive")

@@ -8,17 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from coldchain import progress, versions
-from coldchain.errors import UnsupportedError
+from coldchain.core import progress, versions
+from coldchain.core.errors import UnsupportedError
+from coldchain.core.records import Blob, Record, Snapshot
+from coldchain.core.units import size_text
 from coldchain.graph.ops import LARGE_BYTES
-from coldchain.records import Blob, Record
-from coldchain.results import Snapshot
 from coldchain.sources import fetching
 from coldchain.sources.checkpoints.tensors import Tensor
 from coldchain.store import blobs
 from coldchain.store.arrays import Array, dtype_named, map_tensor, put_tensor
 from coldchain.store.cache import remember
-from coldchain.units import size_text
 
 THREADS = 2  # each holds one tensor in memory
 

@@ -3,10 +3,10 @@
 from bisect import bisect_left
 from typing import Any
 
-from coldchain.lowering.dimensions import may_be_zero
-from coldchain.lowering.program import Step, flatten
-from coldchain.lowering.rules.emptiness import reduced_empty_axes, unfitting_windows
 from coldchain.sources import sizes
+from coldchain.sources.jax.lowering.dimensions import may_be_zero
+from coldchain.sources.jax.lowering.program import Step, flatten
+from coldchain.sources.jax.lowering.rules.emptiness import reduced_empty_axes, unfitting_windows
 
 LARGEST = 1 << 16
 

@@ -7,14 +7,13 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from coldchain.config.schema import Config, EntryPoint
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
+from coldchain.core.records import Record, Signature, TensorSpec
 from coldchain.graph.ir import DEFAULT_ENTRY, Shape
-from coldchain.records import Record
-from coldchain.results import Signature, TensorSpec
 from coldchain.sources import names
 
 if TYPE_CHECKING:
-    from coldchain.sources.tensorflow.program import Program
+    from coldchain.sources.tensorflow.opened import OpenedSource
 
 UNNAMED = ""
 """The word of a dynamic dimension that the config does not name."""
@@ -83,7 +82,7 @@ def choose_signatures(request: Request, offered: Sequence[str]) -> dict[str, tup
     return {name: (name, request.entries.get(name, top_level if name == main else Wishes())) for name in chosen}
 
 
-def bind_inputs(program: Program, signature: str, wishes: Wishes) -> dict[str, tuple[str, TensorSpec]]:
+def bind_inputs(program: OpenedSource, signature: str, wishes: Wishes) -> dict[str, tuple[str, TensorSpec]]:
     """By released name: the source's name, and the input as narrowed by the config."""
     own = program.inputs(signature)
     new, spare = (

@@ -4,21 +4,23 @@ from collections import Counter
 
 import numpy as np
 
-from coldchain.errors import ColdchainError, UnsupportedError
-from coldchain.graph import constants, from_tensorflow, ops, rewriting, to_tensorflow
+from coldchain.core.errors import ColdchainError, UnsupportedError
+from coldchain.core.records import Signature, TensorSpec
+from coldchain.graph import ops, rewriting
 from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.graph.rewriting import rewrite
-from coldchain.results import Signature, TensorSpec
+from coldchain.graph.table import LEAVES
 from coldchain.sources.tensorflow import assertions, binding, refusals, tables
 from coldchain.sources.tensorflow.binding import Binding, Request, Wishes
 from coldchain.sources.tensorflow.inlining import SAVED
-from coldchain.sources.tensorflow.program import Program
-from coldchain.targets.saved_model.runtime import own_words
+from coldchain.sources.tensorflow.opened import OpenedSource
+from coldchain.tensorflow import from_tensorflow, to_tensorflow
+from coldchain.tensorflow.calling import own_words
 
 HALF = ("float16", "bfloat16")
 
 
-def convert(program: Program, request: Request) -> tuple[Model, dict[str, Binding]]:
+def convert(program: OpenedSource, request: Request) -> tuple[Model, dict[str, Binding]]:
     chosen = binding.choose_signatures(request, program.signatures)
     entries = {name: _Entry(program, signature, wishes) for name, (signature, wishes) in chosen.items()}
     model = Model({name: entry.graph for name, entry in entries.items()})
@@ -47,7 +49,7 @@ def convert(program: Program, request: Request) -> tuple[Model, dict[str, Bindin
 
 def weight_bytes(model: Model) -> dict[str, int]:
     """By type. A weight that several graphs use counts once."""
-    leaves = (node for node in model.all_nodes() if node.op in ("Variable", *constants.LEAVES))
+    leaves = (node for node in model.all_nodes() if node.op in ("Variable", *LEAVES))
     sizes: Counter[str] = Counter()
     for weight in {node.attrs.get("memory_region_name", node.name): node.output for node in leaves}.values():
         if weight.dtype != "string":
@@ -69,7 +71,7 @@ def read_fixed_shape(node: Node) -> Value | None:
 
 
 class _Entry:
-    def __init__(self, program: Program, signature: str, wishes: Wishes) -> None:
+    def __init__(self, program: OpenedSource, signature: str, wishes: Wishes) -> None:
         self._source = signature
         self._inputs = binding.bind_inputs(program, signature, wishes)
         arguments = {name: _placeholder(name, spec) for name, (_, spec) in self._inputs.items()}

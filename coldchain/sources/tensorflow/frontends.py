@@ -7,11 +7,10 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from coldchain import progress, versions
 from coldchain.config.schema import Config
-from coldchain.errors import UnsupportedError
-from coldchain.records import Record, digest_of
-from coldchain.results import Reference, Snapshot, StoredModel, Traced
+from coldchain.core import progress, versions
+from coldchain.core.errors import UnsupportedError
+from coldchain.core.records import Record, Reference, Snapshot, StoredModel, Traced, digest_of
 from coldchain.sources import fetching, sizes
 from coldchain.sources.base import Frontend
 from coldchain.sources.tensorflow import binding
@@ -19,7 +18,7 @@ from coldchain.store.cache import remember
 
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model
-    from coldchain.sources.tensorflow.program import Program
+    from coldchain.sources.tensorflow.opened import OpenedSource
 
 COMPILED = (
     "The SavedModel was made by jax2tf or orbax-export. It is one XlaCallModule, which only TensorFlow can run. "
@@ -41,7 +40,7 @@ class Conversion(Record):
 
 class TensorFlowFrontend(Frontend):
     @abstractmethod
-    def open(self, path: Path) -> Program: ...
+    def open(self, path: Path) -> OpenedSource: ...
 
     def trace(self, config: Config, snapshot: Snapshot) -> Traced:
         from coldchain.sources.examples import collect
@@ -83,11 +82,11 @@ class TensorFlowFrontend(Frontend):
         return model
 
     def reference(self, config: Config, snapshot: Snapshot, traced: Traced) -> Reference:
-        from coldchain.sources.tensorflow import referring
+        from coldchain.sources.tensorflow import reference
 
         bindings = self.conversion(binding.request_of(config), snapshot).bindings
         with fetching.opened(snapshot) as path:
-            return referring.reference(self.open(path), bindings, traced.examples)
+            return reference.reference(self.open(path), bindings, traced.examples)
 
     def conversion(self, request: binding.Request, snapshot: Snapshot) -> Conversion:
         def convert() -> Conversion:
@@ -111,16 +110,16 @@ class TensorFlowFrontend(Frontend):
 class SavedModelFrontend(TensorFlowFrontend):
     worker = "tensorflow"
 
-    def open(self, path: Path) -> Program:
-        from coldchain.sources.tensorflow.saved_models import SavedModelProgram
+    def open(self, path: Path) -> OpenedSource:
+        from coldchain.sources.tensorflow.saved_models import OpenedSavedModel
 
-        return SavedModelProgram(path)
+        return OpenedSavedModel(path)
 
 
 class KerasFrontend(TensorFlowFrontend):
     worker = "keras"
 
-    def open(self, path: Path) -> Program:
-        from coldchain.sources.tensorflow.keras_models import KerasProgram
+    def open(self, path: Path) -> OpenedSource:
+        from coldchain.sources.tensorflow.keras_models import OpenedKerasModel
 
-        return KerasProgram(path)
+        return OpenedKerasModel(path)

@@ -9,12 +9,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
 
-from coldchain.errors import UnsupportedError
-from coldchain.graph import attributes, constants, ops
+from coldchain.core.errors import UnsupportedError
+from coldchain.graph import constants, ops
 from coldchain.graph.ir import Graph, Node, Value
+from coldchain.graph.table import CONTROL_FLOW, LEAVES
 from coldchain.sources.tensorflow import assertions
+from coldchain.tensorflow import attributes
+from coldchain.tensorflow.private import op_def_registry
 
 Results = Sequence[Value | None]
 """None is a result in a TensorFlow 1 branch that is not taken."""
@@ -24,7 +26,7 @@ SAVED = "SavedVariable"
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 VARIABLES = ("VarHandleOp", "VariableV2", "Variable")
-LEAVES = (SAVED, "HashTableV2", *constants.LEAVES)
+LEAVES = (SAVED, "HashTableV2", *LEAVES)
 PASSED_ON = (
     *("Identity", "IdentityN", "RefIdentity", "Snapshot", "StopGradient", "PreventGradient", "GuaranteeConst"),
     *("ReadVariableOp", "PlaceholderWithDefault", "CheckNumerics", "CheckNumericsV2", "Print", "XlaSharding"),
@@ -91,7 +93,7 @@ class Inliner:
             return operands if op == "IdentityN" else operands[:1]
         if op in CALLS or op in self._library:
             return self._call(attr["f"].func.name if op in CALLS else op, operands)
-        if op in attributes.CONTROL_FLOW:
+        if op in CONTROL_FLOW:
             return self._loop(node_def, operands) if op.endswith("While") else self._branch(node_def, operands)
         if op == "Const":
             array = attributes.decode(attr["value"], "tensor", _no_function)

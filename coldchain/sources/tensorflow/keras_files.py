@@ -10,9 +10,9 @@ from typing import Any
 import h5py
 import keras
 
-from coldchain.errors import ColdchainError, UnsupportedError
+from coldchain.core.errors import ColdchainError, UnsupportedError
 from coldchain.store.home import scratch
-from coldchain.targets.saved_model.runtime import own_words
+from coldchain.tensorflow.calling import own_words
 
 EXPORT = "Load it where you trust it and have that code, call model.export('folder'), and use `source.saved_model`."
 FROM_KERAS_2 = "Load it with tf_keras, call tf.saved_model.save(model, 'folder'), and use `source.saved_model`."

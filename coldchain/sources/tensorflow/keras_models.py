@@ -8,18 +8,18 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from coldchain.errors import ColdchainError, UnsupportedError
+from coldchain.core.errors import ColdchainError, UnsupportedError
 from coldchain.graph import ops
 from coldchain.graph.ir import DEFAULT_ENTRY, Node, Shape, Value
 from coldchain.sources import names
 from coldchain.sources.tensorflow.inlining import SAVED, Inliner
 from coldchain.sources.tensorflow.keras_files import load
-from coldchain.sources.tensorflow.program import Inlined, Program, Startup
+from coldchain.sources.tensorflow.opened import Inlined, OpenedSource, Startup
 from coldchain.store.arrays import Array, Arrays
-from coldchain.targets.saved_model.runtime import call_by_name, own_words
+from coldchain.tensorflow.calling import call_by_name, own_words
 
 
-class KerasProgram(Program):
+class OpenedKerasModel(OpenedSource):
     ordered_inputs = True
 
     def __init__(self, path: Path) -> None:

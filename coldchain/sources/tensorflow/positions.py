@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from coldchain.graph import constants, from_tensorflow, to_tensorflow
+from coldchain.graph import constants
 from coldchain.graph.ir import Graph, Value
+from coldchain.tensorflow import from_tensorflow, to_tensorflow
 
 Bound = tuple[str, int, int]
 """An input, one of its axes, and the greatest size that it may have."""

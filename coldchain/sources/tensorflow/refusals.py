@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from coldchain.errors import UnsupportedError
-from coldchain.graph import attributes
+from coldchain.core.errors import UnsupportedError
 from coldchain.graph.ir import Node
+from coldchain.graph.table import CONTROL_FLOW
 from coldchain.sources.tensorflow.inlining import SAVED
+from coldchain.tensorflow import attributes
 
 ASSIGNS = r"Assign.*|(Resource)?(Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)|(Sparse)?Apply.+|CountUpTo)"
 ASSIGNS += "|ResourceStridedSliceAssign|StridedSliceAssign|RngReadAndSkip|RngSkip|Stateful.*(Normal|Uniform|Binomial).*"
@@ -82,7 +83,7 @@ def _matching(node: Node, rules: Iterable[tuple[str, str, str]]) -> tuple[str, s
 
 
 def _other_fault(node: Node) -> tuple[str, str] | None:
-    if node.op == SAVED or node.op in attributes.CONTROL_FLOW:
+    if node.op == SAVED or node.op in CONTROL_FLOW:
         return None
     if node.functions:
         return "calls a function in a way that cannot be inlined", "Use tf.while_loop or tf.cond in its place."

@@ -12,21 +12,21 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
 
-from coldchain.errors import ColdchainError, UnsupportedError
+from coldchain.core.errors import ColdchainError, UnsupportedError
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Shape, Value
 from coldchain.sources.tensorflow import refusals
 from coldchain.sources.tensorflow.inlining import SAVED, Inliner
-from coldchain.sources.tensorflow.program import Inlined, Program, Startup
+from coldchain.sources.tensorflow.opened import Inlined, OpenedSource, Startup
 from coldchain.store.arrays import Array, Arrays
 from coldchain.targets.saved_model import reading
-from coldchain.targets.saved_model.runtime import own_words
+from coldchain.tensorflow.calling import own_words
 
 INIT_SIGNATURE = "__saved_model_init_op"
 FILLS = ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2", "InitializeTableFromDataset")
 
 
-class SavedModelProgram(Program):
+class OpenedSavedModel(OpenedSource):
     ordered_inputs = False
 
     def __init__(self, path: Path) -> None:

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 
-from coldchain.errors import UnsupportedError
-from coldchain.graph import constants, ops
+from coldchain.core.errors import UnsupportedError
+from coldchain.core.records import Blob, digest_of
+from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Model, Node, Value, in_order
+from coldchain.graph.table import LEAVES
 from coldchain.quantization.weights import identity
-from coldchain.records import Blob, digest_of
 from coldchain.sources.tensorflow import refusals
-from coldchain.sources.tensorflow.program import Startup
+from coldchain.sources.tensorflow.opened import Startup
 from coldchain.store import blobs
 
 
@@ -70,7 +71,7 @@ class _Assets:
 def _contents(fill: Node) -> str | None:
     """Equal for tables that are sure to hold the same pairs."""
     table, *operands = fill.inputs
-    if any(value.op not in ("Placeholder", *constants.LEAVES) for value in operands):
+    if any(value.op not in ("Placeholder", *LEAVES) for value in operands):
         return None
     sources = [value.node.name if value.op == "Placeholder" else identity(value) for value in operands]
     return digest_of(fill.op, fill.attrs, table.node.attrs["key_dtype"], table.node.attrs["value_dtype"], sources)

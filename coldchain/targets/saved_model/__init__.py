@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import model_validator
 
-from coldchain.config.target import WarehouseTarget
-from coldchain.errors import UnsupportedError
+from coldchain.core.errors import UnsupportedError
+from coldchain.core.records import Layer, Signature, Traced, Verdict
 from coldchain.quantization.plan import Plan
-from coldchain.results import Layer, Signature, Traced, Verdict
 from coldchain.targets.base import Description, Format, Runtime
+from coldchain.targets.options import WarehouseTarget
 
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
+from coldchain.core.records import Verdict
 from coldchain.quantization.rounding import SENTINEL
-from coldchain.results import Verdict
 from coldchain.targets.saved_model import reading
 
 # The first TensorFlow 2 release with each op. Any op that is not listed is taken to be in 2.0.

@@ -4,10 +4,10 @@ Grappler runs again in whichever process loads the model, and a SavedModel canno
 """
 
 from coldchain.graph import constants, ops, rewriting
-from coldchain.graph.families import BROADCASTING
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewrites.ranks import LOWERERS, limit_ranks
 from coldchain.graph.rewriting import rewrite
+from coldchain.graph.table import BROADCASTING
 
 # TensorFlow's CPU kernels are compiled for these ranks.
 HIGHEST_RANKS = {**dict.fromkeys(LOWERERS, 8), **dict.fromkeys((*BROADCASTING, "BroadcastTo"), 5), "Pad": 6, "PadV2": 6}

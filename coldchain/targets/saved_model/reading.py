@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
-from coldchain.errors import ColdchainError
+from coldchain.core.errors import ColdchainError
+from coldchain.core.records import Signature, TensorSpec
 from coldchain.graph.ir import Shape
-from coldchain.results import Signature, TensorSpec
 from coldchain.targets.base import Description
+from coldchain.tensorflow.private import parse_saved_model
 
 
 def serving_graph(folder: Path) -> Any:

@@ -1,19 +1,17 @@
 """TensorFlow's own loader. Importing this module imports TensorFlow, so that it is not counted as the model's."""
 
 import gc
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from coldchain.errors import GateError
-from coldchain.graph.startup import import_tensorflow
+from coldchain.core.errors import GateError
 from coldchain.store.arrays import Arrays
 from coldchain.targets.base import Answer, Runtime
+from coldchain.tensorflow.calling import call_by_name, own_words
+from coldchain.tensorflow.startup import import_tensorflow
 
 import_tensorflow()
 
@@ -42,21 +40,6 @@ class TensorFlowRuntime(Runtime):
         if self._model is not None:
             self._model = None
             gc.collect()  # a loaded model is full of reference cycles
-
-
-def call_by_name(function: Any, inputs: Arrays) -> Arrays:
-    tensors = {name: tf.constant(array, tf.string if array.dtype == object else None) for name, array in inputs.items()}
-    outputs = function(**tensors)
-    return {name: np.asarray(out.numpy(), out.dtype.as_numpy_dtype) for name, out in outputs.items()}
-
-
-def own_words(error: Exception) -> str:
-    """TensorFlow's message without its stack of Python frames."""
-    words = re.sub(
-        r"\{\{function_node .*?\}\}| defined at \(most recent call last\)|\[Op:.*\]|\x1b\[\d+m", "", str(error)
-    )
-    lines = [line.strip() for line in words.splitlines() if line.strip() and not line.startswith((" ", "\t"))]
-    return f"{' '.join(lines)[:600].rstrip('.') or type(error).__name__}."
 
 
 @contextmanager

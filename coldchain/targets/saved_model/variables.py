@@ -8,8 +8,8 @@ from tensorflow.core.framework.variable_pb2 import VariableDef
 
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Node, Value
-from coldchain.graph.to_tensorflow import GraphDefWriter
 from coldchain.store.arrays import Array
+from coldchain.tensorflow.to_tensorflow import GraphDefWriter
 
 SHARD_BYTES = 64 * 2**20
 

@@ -8,19 +8,19 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef, TensorInfo
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow.python.framework.meta_graph import strip_graph_default_valued_attrs
 
+from coldchain.core.records import Layer
 from coldchain.graph import constants
 from coldchain.graph.ir import Graph, Model, Node, Value
-from coldchain.graph.to_tensorflow import GraphDefWriter
 from coldchain.quantization.plan import Plan
 from coldchain.quantization.quantizer import Quantizer, quantizing
 from coldchain.quantization.weights import MIN_SIZE, identity
-from coldchain.results import Layer
 from coldchain.store import blobs
 from coldchain.targets.saved_model.assembling import assemble
 from coldchain.targets.saved_model.variables import VariablesFile
 from coldchain.targets.saved_model.weights import Weights, inline
+from coldchain.tensorflow.private import strip_graph_default_valued_attrs
+from coldchain.tensorflow.to_tensorflow import GraphDefWriter
 
 INLINE_LIMITS = {"constants": 128 * 10**6, "variables": 8 * 10**6}
 """Above this many bytes of weights, the large ones go in the variables file. TensorFlow takes about 18 times a

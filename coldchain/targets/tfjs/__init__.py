@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from coldchain.core.records import Layer, Signature, Traced, Verdict
 from coldchain.quantization.plan import Plan
-from coldchain.results import Layer, Signature, Traced, Verdict
 from coldchain.targets.base import Description, Format, Runtime
 from coldchain.targets.tfjs.options import TFJSTarget
 

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from typing import Any
 
-from coldchain.errors import ColdchainError, TransientError
+from coldchain.core.errors import ColdchainError, TransientError
 from coldchain.targets.tfjs.pipes import Child
 
 NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")

@@ -1,6 +1,6 @@
 """An optimized model, in the ops that TF.js has."""
 
-from coldchain.errors import UnsupportedError
+from coldchain.core.errors import UnsupportedError
 from coldchain.graph import checks, constants, decompositions, rewriting
 from coldchain.graph.ir import Model
 from coldchain.graph.rewrites import cleanup, layout

@@ -6,13 +6,13 @@ That package imports Keras through TensorFlow. Our TensorFlow workers hide Keras
 import os
 from pathlib import Path
 
-from coldchain.errors import UnsupportedError
+from coldchain.core.errors import UnsupportedError
+from coldchain.core.records import Layer
 from coldchain.graph import constants
 from coldchain.graph.ir import Model, Value
 from coldchain.quantization.plan import Plan
 from coldchain.quantization.quantizer import quantizing
 from coldchain.quantization.weights import identity
-from coldchain.results import Layer
 from coldchain.targets.tfjs import topology
 from coldchain.targets.tfjs.quantizing import ladder
 from coldchain.targets.tfjs.reading import ENTRY_POINTS, MAIN_FILE

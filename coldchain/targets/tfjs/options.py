@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from coldchain.config.target import Target
+from coldchain.targets.options import Target
 
 Backend = Literal["wasm", "cpu", "webgl"]
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from coldchain import progress
-from coldchain.errors import ColdchainError, TransientError
+from coldchain.core import progress
+from coldchain.core.errors import ColdchainError, TransientError
 from coldchain.store.home import home, scratch
 
 VERSION = "4.22.0"

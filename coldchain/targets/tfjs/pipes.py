@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any, cast
 
-from coldchain.errors import TransientError
+from coldchain.core.errors import TransientError
 
 
 class Child:

@@ -3,8 +3,8 @@
 import importlib.util
 from collections.abc import Sequence
 
-from coldchain.errors import ColdchainError, UnsupportedError
-from coldchain.results import Traced
+from coldchain.core.errors import ColdchainError, UnsupportedError
+from coldchain.core.records import Traced
 from coldchain.targets.tfjs import chromium, packages
 from coldchain.targets.tfjs.options import TFJSTarget
 

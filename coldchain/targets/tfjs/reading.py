@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from coldchain.errors import ColdchainError, GateError
-from coldchain.results import Signature, TensorSpec, Verdict
+from coldchain.core.errors import ColdchainError, GateError
+from coldchain.core.records import Signature, TensorSpec, Verdict
 from coldchain.targets.base import Description
 
 MAIN_FILE = "model.json"

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from coldchain.errors import GateError
+from coldchain.core.errors import GateError
 from coldchain.store.arrays import Array, Arrays
 from coldchain.targets.base import Answer, Runtime
 from coldchain.targets.tfjs import dtypes, packages, reading

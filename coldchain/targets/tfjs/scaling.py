@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Mapping
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import like
 from coldchain.graph.ir import Graph, Model, Node, Value
+from coldchain.graph.ops import rebuilt
 from coldchain.store.arrays import Array
 
 DEPTHWISE = ("DepthwiseConv2dNative", "FusedDepthwiseConv2dNative")
@@ -21,7 +21,7 @@ def _copy(graph: Graph, factors: Mapping[Value, Array]) -> Graph:
     copies: dict[Value, Value] = {}
     for node in constants.split(graph)[0]:
         attrs = {key: _copy(attr, factors) if isinstance(attr, Graph) else attr for key, attr in node.attrs.items()}
-        copy = like(node, *(copies.get(value, value) for value in node.inputs), op=node.op, **attrs)
+        copy = rebuilt(node, [*(copies.get(value, value) for value in node.inputs)], **attrs)
         copies |= dict(zip(node.outputs, _with_factors(copy, factors), strict=True))
     return Graph(
         {name: copies[value] for name, value in graph.inputs.items()},
@@ -60,7 +60,7 @@ def _columns(node: Node, factors: Array) -> Value | None:
         return _times(node.output, row)
     bias = ops.const(constants.evaluate(node.inputs[2]) / row, name=constants.label(node.inputs[2]))
     fused = [op for op in node.attrs["fused_ops"] if op != "Relu6"]
-    result = _times(like(node, *node.inputs[:2], bias, fused_ops=fused).output, row)
+    result = _times(rebuilt(node, [*node.inputs[:2], bias], fused_ops=fused).output, row)
     return ops.elementwise("Relu6", result) if "Relu6" in node.attrs["fused_ops"] else result
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from coldchain.results import Signature, TensorSpec
+from coldchain.core.records import Signature, TensorSpec
 from coldchain.targets.tfjs import dtypes
 
 

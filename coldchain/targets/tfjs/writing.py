@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
+from coldchain.core.records import Layer
 from coldchain.graph.ir import DEFAULT_ENTRY, Model, Value
 from coldchain.quantization.plan import Plan
 from coldchain.quantization.quantizer import Quantizer, quantizing
-from coldchain.results import Layer
 from coldchain.store.arrays import Array
 from coldchain.targets.tfjs import scaling, topology
 from coldchain.targets.tfjs.quantizing import encode

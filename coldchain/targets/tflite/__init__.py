@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
-from coldchain.config.target import WarehouseTarget
+from coldchain.core.records import Layer, Signature, Traced, Verdict
 from coldchain.quantization.plan import Plan
-from coldchain.results import Layer, Signature, Traced, Verdict
 from coldchain.targets.base import Description, Format, Runtime
+from coldchain.targets.options import WarehouseTarget
 
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model

@@ -11,8 +11,8 @@ from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Node, Value
 from coldchain.targets.tflite.builtins import type_code
 
-VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "BITCAST")
-IN_PLACE = ("ADD", "SUB", "MUL", "DIV", "SOFTMAX", "DYNAMIC_UPDATE_SLICE")
+VIEWS = ("tfl.RESHAPE", "tfl.SQUEEZE", "tfl.EXPAND_DIMS", "tfl.BITCAST")
+IN_PLACE = ("tfl.ADD", "tfl.SUB", "tfl.MUL", "tfl.DIV", "tfl.SOFTMAX", "tfl.DYNAMIC_UPDATE_SLICE")
 
 
 def second_readers(graph: Graph, running: Sequence[Node]) -> list[Node]:
@@ -29,4 +29,4 @@ def second_readers(graph: Graph, running: Sequence[Node]) -> list[Node]:
         for x in node.inputs
         if x in shared and readers[x] == 1 and (x.size == node.output.size or None in (x.size, node.output.size))
     ]
-    return [ops.emit("SHAPE", [x], "int32", None, outType=type_code("int32")).node for x in at_risk]
+    return [ops.emit("tfl.SHAPE", [x], "int32", None, outType=type_code("int32")).node for x in at_risk]

@@ -4,8 +4,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from coldchain.core.records import Signature, TensorSpec
 from coldchain.graph.ir import DEFAULT_ENTRY
-from coldchain.results import Signature, TensorSpec
 from coldchain.targets.base import Description
 from coldchain.targets.tflite import reading
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from coldchain.errors import GateError
-from coldchain.results import Verdict
+from coldchain.core.errors import GateError
+from coldchain.core.records import Verdict
 from coldchain.targets.tflite import reading
-from coldchain.targets.tflite.builtins import LAYERS
+from coldchain.targets.tflite.builtins import LAYERS, PREFIX
 
 MAX_SCALE = 1e6  # calibrating a mask of -1e9 as data gives 3.9e6
 MIN_SCALE = float(np.finfo(np.float32).smallest_normal)
@@ -68,7 +68,7 @@ def _layer_forms(file: reading.File) -> Counter[str]:
     forms: Counter[str] = Counter()
     for subgraph in file.model.subgraphs:
         for operator in subgraph.operators or ():
-            if file.op(operator) in LAYERS:
+            if PREFIX + file.op(operator) in LAYERS:
                 result, weights = (
                     reading.dtype(subgraph.tensors[at]) for at in (operator.outputs[0], operator.inputs[1])
                 )

@@ -96,7 +96,9 @@ class _Writer:
         edges = {value: name for name, value in (*graph.inputs.items(), *graph.outputs.items())} if entry else {}
         operators = [self._operator(node, index) for node in running if node.op not in ("Placeholder", tensors.STORED)]
         if entry and self._initializer:
-            operators.insert(0, self._operator(Node("CALL_ONCE", [], [], {"initSubgraphIndex": self._initializer}), {}))
+            operators.insert(
+                0, self._operator(Node("tfl.CALL_ONCE", [], [], {"initSubgraphIndex": self._initializer}), {})
+            )
         return schema.SubGraphT(
             name=entry or f"function_{self._positions[graph]}",
             tensors=[self._tensor(value, edges.get(value) or _name(value, index[value])) for value in values],
@@ -154,10 +156,11 @@ class _Writer:
 
 
 def _name(value: Value, position: int) -> str:
-    return f"{(constants.label(value) if constants.is_constant(value) else value.node.name) or value.op}:{position}"
+    name = constants.label(value) if constants.is_constant(value) else value.node.name
+    return f"{name or value.op.removeprefix(builtins.PREFIX)}:{position}"
 
 
 def _operator_code(op: str, version: int) -> Any:
-    code = getattr(schema.BuiltinOperator, op)
+    code = getattr(schema.BuiltinOperator, op.removeprefix(builtins.PREFIX))
     one_byte = min(code, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
     return schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=one_byte, version=version)

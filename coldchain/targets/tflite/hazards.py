@@ -10,9 +10,40 @@ from coldchain.targets.tflite.builtins import MOVING
 # These ops hand a mask's huge numbers on. Any other ends them, as softmax and comparisons do, or is spoiled anyway.
 CARRYING = {
     *MOVING,
-    *("ADD", "SUB", "MUL", "NEG", "SELECT_V2", "PADV2", "CONCATENATION", "PACK", "FILL", "BROADCAST_TO", "TILE"),
-    *("GATHER", "GATHER_ND", "MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "LOG_SOFTMAX", "SUM", "MEAN"),
-    *("CAST", "SPLIT", "SPLIT_V", "UNPACK", "REVERSE_V2", "DYNAMIC_UPDATE_SLICE", "WHILE", "IF"),
+    *(
+        "tfl.ADD",
+        "tfl.SUB",
+        "tfl.MUL",
+        "tfl.NEG",
+        "tfl.SELECT_V2",
+        "tfl.PADV2",
+        "tfl.CONCATENATION",
+        "tfl.PACK",
+        "tfl.FILL",
+        "tfl.BROADCAST_TO",
+        "tfl.TILE",
+    ),
+    *(
+        "tfl.GATHER",
+        "tfl.GATHER_ND",
+        "tfl.MAXIMUM",
+        "tfl.MINIMUM",
+        "tfl.REDUCE_MAX",
+        "tfl.REDUCE_MIN",
+        "tfl.LOG_SOFTMAX",
+        "tfl.SUM",
+        "tfl.MEAN",
+    ),
+    *(
+        "tfl.CAST",
+        "tfl.SPLIT",
+        "tfl.SPLIT_V",
+        "tfl.UNPACK",
+        "tfl.REVERSE_V2",
+        "tfl.DYNAMIC_UPDATE_SLICE",
+        "tfl.WHILE",
+        "tfl.IF",
+    ),
 }
 
 
@@ -20,7 +51,7 @@ def masks(graph: Graph) -> set[Value]:
     """The values that may hold a sentinel, as a padding mask does only when there is padding."""
     found: set[Value] = set()
     for node in constants.split(graph)[0]:
-        pool_of_padding = node.op == "MAX_POOL_2D" and node.inputs[0].op == "PADV2"
+        pool_of_padding = node.op == "tfl.MAX_POOL_2D" and node.inputs[0].op == "tfl.PADV2"
         if node.op in CARRYING and not pool_of_padding and (found.intersection(node.inputs) or _adds_sentinel(node)):
             found.update(value for value in node.outputs if value.dtype == "float32")
     return found
@@ -30,8 +61,8 @@ def averages(graph: Graph) -> set[Value]:
     """Averages over a number of positions that a mask or a dynamic axis decides: fewer positions widen their range."""
     found: set[Value] = set()
     for node in constants.split(graph)[0]:
-        handed_on = node.op in (*MOVING, "BATCH_MATMUL") and found.intersection(node.inputs)
-        if node.op == "SOFTMAX" or handed_on or (node.op == "MEAN" and _over_dynamic_axis(node)):
+        handed_on = node.op in (*MOVING, "tfl.BATCH_MATMUL") and found.intersection(node.inputs)
+        if node.op == "tfl.SOFTMAX" or handed_on or (node.op == "tfl.MEAN" and _over_dynamic_axis(node)):
             found.add(node.output)
     return found
 
@@ -43,7 +74,7 @@ def _over_dynamic_axis(node: Node) -> bool:
 
 def _adds_sentinel(node: Node) -> bool:
     """A huge bound is not one, and neither is the NaN that JAX gives for an index out of range."""
-    if node.op in ("MAXIMUM", "MINIMUM"):
+    if node.op in ("tfl.MAXIMUM", "tfl.MINIMUM"):
         return False
     arrays = (constants.evaluate(x) for x in node.inputs if x.dtype == "float32" and constants.is_constant(x))
     return any(

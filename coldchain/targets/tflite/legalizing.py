@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from coldchain.errors import UnsupportedError
+from coldchain.core.errors import UnsupportedError
 from coldchain.graph import checks, constants, decompositions, rewriting
 from coldchain.graph.ir import Model, Node
 from coldchain.graph.rewrites import cleanup, ranks
-from coldchain.targets.tflite.builtins import BUILTINS, STORABLE
+from coldchain.targets.tflite.builtins import BUILTINS, PREFIX, STORABLE
 from coldchain.targets.tflite.rewrites import (
     activations,
     arithmetic,
@@ -24,10 +24,20 @@ from coldchain.targets.tflite.rewrites import (
 
 MAX_RANK = 6  # XNNPACK takes no more, and some kernels abort the process above their limit
 RANKS = dict.fromkeys(ranks.LOWERERS, 5) | {"Transpose": 6}  # older runtimes stop sooner than this one
-LOWER_RANKS = {"BATCH_MATMUL": 5, "PAD": 5, "PADV2": 5}
+LOWER_RANKS = {"tfl.BATCH_MATMUL": 5, "tfl.PAD": 5, "tfl.PADV2": 5}
 ANY_RANK = (
-    *("RESHAPE", "SHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST", "GATHER", "WHILE", "IF", "STRIDED_SLICE"),
-    *("SIN", "COS"),
+    *(
+        "tfl.RESHAPE",
+        "tfl.SHAPE",
+        "tfl.SQUEEZE",
+        "tfl.EXPAND_DIMS",
+        "tfl.CAST",
+        "tfl.GATHER",
+        "tfl.WHILE",
+        "tfl.IF",
+        "tfl.STRIDED_SLICE",
+    ),
+    *("tfl.SIN", "tfl.COS"),
 )
 PLACES_SHOWN = 3
 
@@ -64,7 +74,7 @@ def _refuse_leftovers(model: Model) -> None:
     for graph in (graph for root in model.roots() for graph in root.graphs()):
         for node in constants.split(graph)[0]:
             if obstacle := _obstacle(node):
-                places[obstacle][node.name] = None
+                places[obstacle.removeprefix(PREFIX)][node.name] = None
     lines = []
     for obstacle, names in sorted(places.items()):
         shown = ", ".join(list(filter(None, names))[:PLACES_SHOWN])

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from coldchain.errors import UnsupportedError
+from coldchain.core.errors import UnsupportedError
 from coldchain.graph import constants
 from coldchain.graph.ir import Graph, Node, Value
 from coldchain.quantization.quantizer import Quantizer
@@ -19,8 +19,8 @@ TYPICAL_SIDE = 16  # of an image whose size is dynamic
 MAX_EDGE = 1e8
 MAX_RESCALING = 100  # XNNPACK's integer kernels take a ratio of scales up to 256, and down to about 1/1000
 FIXED_GRIDS = {
-    "LOGISTIC": Grid(np.array([1 / 256], np.float32), -128),
-    "TANH": Grid(np.array([1 / 128], np.float32), 0),
+    "tfl.LOGISTIC": Grid(np.array([1 / 256], np.float32), -128),
+    "tfl.TANH": Grid(np.array([1 / 128], np.float32), 0),
 }
 
 
@@ -76,7 +76,7 @@ class IntegerCopy(Copy):
             return None
         operands = [*node.inputs[: layout.bias], tensors.small(np.rint(offsets / products), "int32", Grid(products))]
         operands[layout.x], operands[1] = self._integer(x, taken), codes
-        if node.op == "TRANSPOSE_CONV":
+        if node.op == "tfl.TRANSPOSE_CONV":
             operands[0] = self._plain(operands[0])
         return on_grid(node.op, operands, node.output, given, node.attrs)
 
@@ -90,25 +90,25 @@ class IntegerCopy(Copy):
         if grid is None:
             return None
         ratios = [float(each.scales[0] / grid.scales[0]) for each in grids if each]
-        if node.op == "MUL":
+        if node.op == "tfl.MUL":
             ratios = [math.prod(ratios) * float(grid.scales[0]) * MAX_RESCALING]
         if not all(1 / MAX_RESCALING < ratio < MAX_RESCALING for ratio in ratios):
             return None
-        common = grid if node.op == "CONCATENATION" else None
+        common = grid if node.op == "tfl.CONCATENATION" else None
         operands = [self._integer(x, common) if x in floats else self._plain(x) for x in node.inputs]
         return on_grid(node.op, operands, node.output, grid, node.attrs)
 
     def _plain(self, value: Value) -> Value:
         if value not in self.plain and value in self.integers:
-            self.plain[value] = like(value, "DEQUANTIZE", [self.integers[value]])
+            self.plain[value] = like(value, "tfl.DEQUANTIZE", [self.integers[value]])
         return super()._plain(value)
 
     def _integer(self, value: Value, grid: Grid | None) -> Value:
         """The value in int8: on `grid` if one is given, else as it already is."""
         if grid and value not in self.integers:
-            self.integers[value] = on_grid("QUANTIZE", [self._plain(value)], value, grid)
+            self.integers[value] = on_grid("tfl.QUANTIZE", [self._plain(value)], value, grid)
         present = self.integers[value]
-        return present if grid in (None, tensors.grid_of(present)) else on_grid("QUANTIZE", [present], value, grid)
+        return present if grid in (None, tensors.grid_of(present)) else on_grid("tfl.QUANTIZE", [present], value, grid)
 
     def _calibrated(self, value: Value) -> Grid | None:
         """A value's grid, if 256 levels can hold it."""

@@ -10,7 +10,7 @@ import ai_edge_litert
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from coldchain.errors import GateError
+from coldchain.core.errors import GateError
 from coldchain.store.arrays import Array, Arrays
 from coldchain.targets.base import Answer, Runtime
 from coldchain.targets.tflite import MAIN_FILE

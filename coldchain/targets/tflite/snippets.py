@@ -1,6 +1,6 @@
 """Code that loads and calls a published model. The flow's process writes it, so nothing heavy is imported."""
 
-from coldchain.results import Signature, TensorSpec
+from coldchain.core.records import Signature, TensorSpec
 
 
 def snippet(url: str, signatures: dict[str, Signature]) -> str:

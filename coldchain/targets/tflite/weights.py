@@ -20,17 +20,20 @@ from coldchain.targets.tflite.tensors import Grid
 # A weight that is only added or multiplied in is no larger than an activation, and its errors do not average out.
 HALF_ONLY = "ADD SUB MUL CONCATENATION BROADCAST_TO TILE RESHAPE TRANSPOSE"
 OPERATORS: Operators = {
-    "CONV_2D": Operator("layer", "owwi"),
-    "DEPTHWISE_CONV_2D": Operator("layer", "iwwo"),
-    "FULLY_CONNECTED": Operator("layer", "oi"),
-    "TRANSPOSE_CONV": Operator("layer", "oiii", x=2),
-    "CONV_3D": Operator("layer", "wwwio"),
-    "CONV_3D_TRANSPOSE": Operator("layer", "iiioi", x=2),
-    "BATCH_MATMUL": Operator("product"),
-    "GATHER": Operator("gather"),
+    "tfl.CONV_2D": Operator("layer", "owwi"),
+    "tfl.DEPTHWISE_CONV_2D": Operator("layer", "iwwo"),
+    "tfl.FULLY_CONNECTED": Operator("layer", "oi"),
+    "tfl.TRANSPOSE_CONV": Operator("layer", "oiii", x=2),
+    "tfl.CONV_3D": Operator("layer", "wwwio"),
+    "tfl.CONV_3D_TRANSPOSE": Operator("layer", "iiioi", x=2),
+    "tfl.BATCH_MATMUL": Operator("product"),
+    "tfl.GATHER": Operator("gather"),
     **each(f"GATHER_ND SLICE STRIDED_SLICE {HALF_ONLY}", Operator("other")),
 }
-DYNAMIC_OPTIONS: dict[str, dict[str, object]] = {"FULLY_CONNECTED": {"asymmetricQuantizeInputs": True}, "CONV_2D": {}}
+DYNAMIC_OPTIONS: dict[str, dict[str, object]] = {
+    "tfl.FULLY_CONNECTED": {"asymmetricQuantizeInputs": True},
+    "tfl.CONV_2D": {},
+}
 MIN_CHANNELS = 8  # integer convolutions work on this many inputs at a time, so an image's three are faster in float
 
 
@@ -114,25 +117,25 @@ class Copy:
         table, indices, axis = node.inputs[0], self._plain(node.inputs[1]), node.attrs["axis"] % node.inputs[0].rank
         unit = Grid(np.ones(1, np.float32))
         codes, scales = self._stored(table, storage, grid=unit)
-        rows = on_grid("GATHER", [codes, indices], node.output, unit, node.attrs)
+        rows = on_grid("tfl.GATHER", [codes, indices], node.output, unit, node.attrs)
         if scales.shape[axis] == 1:
             picked = tensors.small(scales.reshape(scales.shape[axis + 1 :]), "float32")
         else:
             shape = (*scales.shape[:axis], *indices.shape, *scales.shape[axis + 1 :])
-            picked = ops.emit("GATHER", [tensors.small(scales, "float32"), indices], "float32", shape, **node.attrs)
-        return like(node.output, "MUL", [like(node.output, "DEQUANTIZE", [rows]), picked])
+            picked = ops.emit("tfl.GATHER", [tensors.small(scales, "float32"), indices], "float32", shape, **node.attrs)
+        return like(node.output, "tfl.MUL", [like(node.output, "tfl.DEQUANTIZE", [rows]), picked])
 
     def _operand(self, node: Node, position: int) -> Value:
         weight, storage = node.inputs[position], self._storage(node, position)
         if not storage:
             return self._plain(weight)
         if (weight, storage) not in self.widened:
-            self.widened[weight, storage] = like(weight, "DEQUANTIZE", [self._stored(weight, storage)[0]])
+            self.widened[weight, storage] = like(weight, "tfl.DEQUANTIZE", [self._stored(weight, storage)[0]])
         return self.widened[weight, storage]
 
 
 def is_narrow(layer: Node) -> bool:
-    return layer.op == "CONV_2D" and (layer.inputs[1].shape[-1] or 0) < MIN_CHANNELS
+    return layer.op == "tfl.CONV_2D" and (layer.inputs[1].shape[-1] or 0) < MIN_CHANNELS
 
 
 def like(value: Value, op: str, operands: Sequence[Value], attrs: dict[str, object] | None = None) -> Value:
@@ -146,4 +149,4 @@ def on_grid(
 
 
 def _is_row_lookup(node: Node) -> bool:
-    return node.op == "GATHER" and not node.attrs["batchDims"]
+    return node.op == "tfl.GATHER" and not node.attrs["batchDims"]

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from coldchain.core.records import Layer
 from coldchain.graph import rewriting
 from coldchain.graph.ir import Graph, Model
 from coldchain.quantization.plan import Plan
 from coldchain.quantization.quantizer import quantizing
-from coldchain.results import Layer
 from coldchain.targets.tflite import flatbuffer
 from coldchain.targets.tflite.quantizing import IntegerCopy
 from coldchain.targets.tflite.rewrites import translating

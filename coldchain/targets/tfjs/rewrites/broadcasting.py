@@ -2,8 +2,8 @@
 So floats and masks are spread by multiplying them with ones."""
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import like
 from coldchain.graph.ir import Node, Shape, Value
+from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import rewrite
 from coldchain.targets.tfjs.rewrites.guards import raw
 
@@ -41,7 +41,7 @@ def spread_operands(node: Node) -> Value | None:
         return x.shape == (result.shape if node.op == "SelectV2" else result.shape[result.rank - x.rank :])
 
     spread = [x if is_fast(x) else _spread(x, sizes, result.shape) or x for x in node.inputs]
-    return None if spread == node.inputs else like(node, *spread).output
+    return None if spread == node.inputs else rebuilt(node, spread).output
 
 
 def _is_large(value: Value) -> bool:

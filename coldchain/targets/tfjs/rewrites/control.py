@@ -1,12 +1,12 @@
 """Loops, branches and side effects."""
 
 from coldchain.graph import checks, ops
-from coldchain.graph.families import like
 from coldchain.graph.ir import Graph, Model, Node, Value
+from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewrites import functions
 from coldchain.graph.rewrites.functions import numbered
 from coldchain.graph.rewriting import Replacement, rewrite, used_once
-from coldchain.targets.tfjs.rewrites.guards import MARK, guard
+from coldchain.targets.tfjs.rewrites.guards import guard
 
 
 def translate_checks(model: Model) -> list[tuple[Graph, Node]]:
@@ -36,19 +36,19 @@ def pass_through(node: Node) -> Value:
 @rewrite("If", "While")
 def stateless(node: Node) -> Replacement:
     """TF.js runs both kinds alike, but frees the operands of an `If` too early."""
-    return like(node, *node.inputs, op=f"Stateless{node.op}").outputs
+    return rebuilt(node, node.inputs, op=f"Stateless{node.op}").outputs
 
 
 @rewrite("StatelessWhile")
 def own_tensor_lists(node: Node) -> Replacement:
     """TF.js changes a list in place, so two loop variables must not start from the same one."""
     inputs = [
-        like(value.node, *value.node.inputs).output
+        rebuilt(value.node, value.node.inputs).output
         if value.op == "TensorListReserve" and not used_once(value)
         else value
         for value in node.inputs
     ]
-    return None if inputs == node.inputs else like(node, *inputs).outputs
+    return None if inputs == node.inputs else rebuilt(node, inputs).outputs
 
 
 @guard("StatelessWhile")
@@ -66,7 +66,8 @@ def keep_list_items(node: Node) -> Replacement:
 
     operands = [*node.inputs, *(ops.const(0, item.dtype) for item in items)]
     results = [(value.dtype, value.inferred_shape) for value in (*node.outputs, *items)]
-    loop = Node(node.op, operands, results, {"cond": widened(cond, []), "body": widened(body, items), MARK: True})
+    loop = Node(node.op, operands, results, {"cond": widened(cond, []), "body": widened(body, items)})
+    loop.guarded = True
     return loop.outputs[: len(node.outputs)] if stores else None
 
 

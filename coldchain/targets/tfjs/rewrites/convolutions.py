@@ -3,8 +3,8 @@
 import itertools
 
 from coldchain.graph import ops
-from coldchain.graph.families import like
 from coldchain.graph.ir import Node, Value
+from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import rewrite
 
 
@@ -18,7 +18,7 @@ def ungroup(node: Node) -> Value | None:
     groups = channels // width
     each = outputs // groups
     if width == 1 and node.op == "Conv2D":
-        return like(node, x, ops.reshape(kernel, [*window, groups, each]), op="DepthwiseConv2dNative").output
+        return rebuilt(node, [x, ops.reshape(kernel, [*window, groups, each])], op="DepthwiseConv2dNative").output
     parts = [[_last_axis(x, group * width, width), _last_axis(kernel, group * each, each)] for group in range(groups)]
     shape = (*node.output.shape[:-1], each)
     return ops.concat([ops.emit(node.op, operands, x.dtype, shape, **node.attrs) for operands in parts], -1)
@@ -35,7 +35,7 @@ def dilate_the_kernel(node: Node) -> Value | None:
         first, *others = (_taps(kernel, axis, [at]) for at in range(kernel.shape[axis] or 0))
         gap = [ops.mul(first, 0.0)] * (dilations[axis + 1] - 1)
         kernel = ops.concat([first, *(part for tap in others for part in (*gap, tap))], axis)
-    return like(node, x, kernel, dilations=[1] * 4).output
+    return rebuilt(node, [x, kernel], dilations=[1] * 4).output
 
 
 @rewrite("Conv2D", "DepthwiseConv2dNative")
@@ -61,7 +61,7 @@ def pad_for_long_strides(node: Node) -> Value | None:
     if any(edges):
         amounts = ops.reshape(ops.vector([0, 0, *edges, 0, 0]), [4, 2])
         x = ops.emit("Pad", [x, amounts], x.dtype, (x.shape[0], *space, x.shape[3]))
-    return like(node, x, kernel, padding="VALID").output
+    return rebuilt(node, [x, kernel], padding="VALID").output
 
 
 @rewrite("Conv2DBackpropInput")
@@ -95,7 +95,7 @@ def transposed_convolution_by_phases(node: Node) -> Value | None:
         ops.transpose(blocks, [0, 2, 1, 3]), [batch, _times(rows, strides[0]), _times(columns, strides[1]), channels]
     )
     begin = [_cropped(node, axis, given[axis - 1], window[axis - 1]) for axis in (1, 2)]
-    return like(node, whole, ops.vector([0, *begin, 0]), result_sizes, op="Slice").output
+    return rebuilt(node, [whole, ops.vector([0, *begin, 0]), result_sizes], op="Slice").output
 
 
 @rewrite("SpaceToDepth")

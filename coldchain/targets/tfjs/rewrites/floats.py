@@ -4,9 +4,8 @@ import numpy as np
 
 from coldchain.graph import constants, ops
 from coldchain.graph.decompositions.elementwise import ELEMENTWISE
-from coldchain.graph.families import either_order
 from coldchain.graph.ir import Model, Node, Value
-from coldchain.graph.rewriting import rewrite, used_once
+from coldchain.graph.rewriting import either_order, rewrite, used_once
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
 
 op = ops.elementwise

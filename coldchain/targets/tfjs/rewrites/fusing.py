@@ -1,9 +1,9 @@
 """A bias and an activation ride along in the convolution or product before them."""
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import either_order, like
 from coldchain.graph.ir import Node, Value
-from coldchain.graph.rewriting import rewrite, used_once
+from coldchain.graph.ops import rebuilt
+from coldchain.graph.rewriting import either_order, rewrite, used_once
 
 FUSED = {"Conv2D": "_FusedConv2D", "DepthwiseConv2dNative": "FusedDepthwiseConv2dNative", "MatMul": "_FusedMatMul"}
 
@@ -15,7 +15,7 @@ def fuse_bias(node: Node) -> Value | None:
             channels = x.shape[-1]
             if channels and bias.shape[-1:] == (channels,) and bias.size == channels and bias.rank <= x.rank:
                 operands = [*x.node.inputs, ops.reshape(bias, [channels])]
-                return like(x.node, *operands, op=FUSED[x.op], fused_ops=["BiasAdd"]).output
+                return rebuilt(x.node, operands, op=FUSED[x.op], fused_ops=["BiasAdd"]).output
     return None
 
 
@@ -24,7 +24,7 @@ def fuse_activation(node: Node) -> Value | None:
     (x,) = node.inputs
     if x.node.attrs.get("fused_ops") != ["BiasAdd"] or not used_once(x):
         return None
-    return like(x.node, *x.node.inputs, fused_ops=["BiasAdd", node.op]).output
+    return rebuilt(x.node, x.node.inputs, fused_ops=["BiasAdd", node.op]).output
 
 
 REWRITES = [fuse_bias, fuse_activation]

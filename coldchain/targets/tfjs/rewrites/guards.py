@@ -6,8 +6,6 @@ from functools import wraps
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import Replacement, Rewrite
 
-MARK = "guarded"
-
 
 def guard(*ops: str, dtype: str | None = None) -> Callable[[Callable[[Node], Replacement]], Rewrite]:
     """Like `rewrite`, for unmarked nodes only, and only those whose first operand has `dtype` if one is given."""
@@ -15,7 +13,7 @@ def guard(*ops: str, dtype: str | None = None) -> Callable[[Callable[[Node], Rep
     def declare(function: Callable[[Node], Replacement]) -> Rewrite:
         @wraps(function)
         def checked(node: Node) -> Replacement:
-            applies = MARK not in node.attrs and (dtype is None or node.inputs[0].dtype == dtype)
+            applies = not node.guarded and (dtype is None or node.inputs[0].dtype == dtype)
             return function(node) if applies else None
 
         return Rewrite(ops, checked)
@@ -25,5 +23,5 @@ def guard(*ops: str, dtype: str | None = None) -> Callable[[Callable[[Node], Rep
 
 def raw(value: Value) -> Value:
     """Marks a new node."""
-    value.node.attrs[MARK] = True
+    value.node.guarded = True
     return value

@@ -4,8 +4,8 @@ Reverse and StridedSlice go element by element, and the last two take every type
 import numpy as np
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import like
 from coldchain.graph.ir import Node, Value
+from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement, rewrite
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
 
@@ -83,7 +83,7 @@ def strided_slice(node: Node) -> Value | None:
             x = take(x, _positions(ops.sizes(x)[axis], start, stop, stride, flags), axis)
             masks["begin_mask"] |= 1 << at
             masks["end_mask"] |= 1 << at
-    return raw(like(node, x, begin, end, ops.vector([1] * len(strides)), op=node.op, **masks).output)
+    return raw(rebuilt(node, [x, begin, end, ops.vector([1] * len(strides))], **masks).output)
 
 
 @guard("TopKV2", dtype="float32")
@@ -94,7 +94,7 @@ def top_k_of_finite_keys(node: Node) -> Replacement:
         return None
     largest = float(np.finfo(np.float32).max)
     keys = ops.elementwise("Maximum", ops.elementwise("Minimum", ops.mul(x, 0.5), largest), -largest)
-    indices = raw(like(node, keys, k).outputs[1])
+    indices = raw(rebuilt(node, [keys, k]).outputs[1])
     return [_take_by_batch(x, indices, x.rank - 1, x.rank - 1), indices]
 
 
@@ -104,7 +104,7 @@ def pad_with_large_integer(node: Node) -> Value | None:
     x, paddings, fill = node.inputs
     if (number := constants.scalar(fill)) is not None and abs(number) <= 2**24:
         return None
-    return ops.add(like(node, ops.sub(x, fill), paddings, op="Pad").output, fill)
+    return ops.add(rebuilt(node, [ops.sub(x, fill), paddings], op="Pad").output, fill)
 
 
 @rewrite("ScatterNd", "TensorScatterUpdate", "MirrorPad")
@@ -119,7 +119,7 @@ def booleans_as_integers(node: Node) -> Value | None:
 def update_a_copy(node: Node) -> Value:
     """The cpu backend writes into its operand."""
     x, indices, updates = node.inputs
-    return raw(like(node, ops.mul(x, ops.elementwise("OnesLike", x)), indices, updates).output)
+    return raw(rebuilt(node, [ops.mul(x, ops.elementwise("OnesLike", x)), indices, updates]).output)
 
 
 @rewrite("UnsortedSegmentSum")
@@ -130,14 +130,14 @@ def segment_sum(node: Node) -> Value:
     places = ops.reshape(ops.add(ops.elementwise("Maximum", ids, -1), 1), [-1, 1])
     operands = [places, ops.reshape(x, [-1, *row]), ops.vector([ops.add(segments, 1), *row])]
     sums = ops.emit("ScatterNd", operands, x.dtype, (None, *x.shape[ids.rank :]))
-    return like(node, sums, ops.vector([1, *[0] * len(row)]), ops.vector([-1] * sums.rank), op="Slice").output
+    return rebuilt(node, [sums, ops.vector([1, *[0] * len(row)]), ops.vector([-1] * sums.rank)], op="Slice").output
 
 
 @rewrite("Cumsum", "Cumprod")
 def count_axis_from_the_front(node: Node) -> Value | None:
     """wasm does not know negative axes here."""
     x, axis = node.inputs[0], constants.scalar(node.inputs[1])
-    return like(node, x, ops.const(axis % x.rank, "int32")).output if axis is not None and axis < 0 else None
+    return rebuilt(node, [x, ops.const(axis % x.rank, "int32")]).output if axis is not None and axis < 0 else None
 
 
 @rewrite("Slice", "Pad", "PadV2", "Tile", "Transpose")

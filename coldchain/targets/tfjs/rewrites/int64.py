@@ -5,8 +5,8 @@ Sums of numbers that fit are checked at run time. Inputs, constants and products
 
 from coldchain.graph import bounds, checks, constants, ops
 from coldchain.graph.bounds import MOVING, Bounds
-from coldchain.graph.families import like
 from coldchain.graph.ir import Graph, Model, Node, Value
+from coldchain.graph.ops import rebuilt
 
 INT32 = bounds.of_type("int32")
 LARGEST_CHECKED = 2**42  # a product that can pass this is a hash or a key, and is meant to leave 32 bits
@@ -91,7 +91,9 @@ def _largest_product(node: Node, found: bounds.Analysis) -> float:
 def _overflow_check(node: Node) -> Node:
     """The same op in float32 is roughly right, and a result that has wrapped is 2^32 or more away from it."""
     numbers = range(len(node.inputs))[CHECKED[node.op]]
-    rough = like(node, *(ops.cast(x, "float32") if at in numbers else x for at, x in enumerate(node.inputs))).output
+    rough = rebuilt(
+        node, [*(ops.cast(x, "float32") if at in numbers else x for at, x in enumerate(node.inputs))]
+    ).output
     rough.dtype = "float32"
     gap = ops.emit("Sub", [rough, ops.cast(node.output, "float32")], "float32", rough.inferred_shape)
     flat = ops.emit("Reshape", [gap, ops.vector([-1])], "float32", (gap.size,))

@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from coldchain.graph import constants, ops
-from coldchain.graph.families import either_order
 from coldchain.graph.ir import Node, Value
-from coldchain.graph.rewriting import rewrite
+from coldchain.graph.rewriting import either_order, rewrite
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
 from coldchain.targets.tfjs.rewrites.indexing import take
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from coldchain.graph import constants, ops, rewriting
-from coldchain.graph.families import like
 from coldchain.graph.ir import Model, Node, Value
+from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import sparing_constants
 from coldchain.targets.tfjs import dtypes
 from coldchain.targets.tfjs.rewrites import int64
@@ -47,6 +47,6 @@ def wrap_short_integers(node: Node) -> Value | None:
     if node.output.dtype not in dtypes.SHORT_INTEGERS:
         return None
     limits = np.iinfo(node.output.dtype)
-    wide = ops.cast(raw(like(node, *node.inputs).output), "int32")
+    wide = ops.cast(raw(rebuilt(node, node.inputs).output), "int32")
     wrapped = ops.add(ops.elementwise("FloorMod", ops.sub(wide, limits.min), 2**limits.bits), limits.min)
     return raw(ops.cast(wrapped, node.output.dtype))

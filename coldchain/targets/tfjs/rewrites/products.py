@@ -4,8 +4,8 @@ import math
 
 from coldchain.graph import constants, ops
 from coldchain.graph.decompositions.compounds import untransposed
-from coldchain.graph.families import like
 from coldchain.graph.ir import Model, Node, Value
+from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Rewrite, rewrite
 from coldchain.quantization.weights import identity
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
@@ -54,7 +54,7 @@ def copy_reshaped_right_side(node: Node) -> Value | None:
     a, b, *bias = node.inputs
     if b.op not in ("Reshape", "Squeeze", "ExpandDims") or constants.is_constant(b):
         return None
-    return like(node, a, ops.emit("Identity", [b], b.dtype, b.inferred_shape), *bias).output
+    return rebuilt(node, [a, ops.emit("Identity", [b], b.dtype, b.inferred_shape), *bias]).output
 
 
 def _by_one_matrix(a: Value, b: Value, rank: int) -> Value:

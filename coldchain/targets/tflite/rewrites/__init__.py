@@ -1,6 +1,6 @@
-"""From TensorFlow's ops to LiteRT's, whose names are upper case and whose attributes are the schema's options."""
+"""From TensorFlow's ops to LiteRT's, whose names start with `tfl.` and whose attributes are the schema's options."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from coldchain.graph import ops
@@ -13,14 +13,6 @@ def at_run_time(*names: str) -> Callable[[Callable[[Node], Replacement]], Rewrit
     return lambda function: sparing_constants([Rewrite(names, function)])[0]
 
 
-def instead(node: Node, op: str, inputs: Sequence[Value], /, **options: Any) -> list[Value]:
-    """Another op with the same types and shapes of results."""
-    return Node(op, inputs, [(out.dtype, out.inferred_shape) for out in node.outputs], options, node.name).outputs
-
-
 def builtin(op: str, *operands: ops.Operand, **options: Any) -> Value:
     """A broadcasting builtin, exactly as given: no later rewrite guards it or folds it."""
     return ops.elementwise(op, *operands, **options)
-
-
-shape_of = ops.shape_of

@@ -9,9 +9,10 @@ import numpy as np
 
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Value
+from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement, used_once
 from coldchain.store.arrays import Array
-from coldchain.targets.tflite.rewrites import at_run_time, builtin, instead
+from coldchain.targets.tflite.rewrites import at_run_time, builtin
 
 erf = np.vectorize(math.erf)
 
@@ -32,13 +33,13 @@ SAMPLED: dict[str, Callable[..., Any]] = {
 MAX_DEPTH = 10
 POINTS = np.concatenate([np.linspace(-8, 8, 100), [-1e4, -50, 50, 1e4]])
 ACTIVATIONS: list[tuple[str, dict[str, bool], Array]] = [
-    ("GELU", {"approximate": False}, POINTS / 2 * (1 + erf(POINTS / math.sqrt(2)))),
+    ("tfl.GELU", {"approximate": False}, POINTS / 2 * (1 + erf(POINTS / math.sqrt(2)))),
     (
-        "GELU",
+        "tfl.GELU",
         {"approximate": True},
         POINTS / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (POINTS + 0.044715 * POINTS**3))),
     ),
-    ("HARD_SWISH", {}, POINTS * np.clip(POINTS + 3, 0, 6) / 6),
+    ("tfl.HARD_SWISH", {}, POINTS * np.clip(POINTS + 3, 0, 6) / 6),
 ]
 
 
@@ -65,7 +66,7 @@ def leaky_relu(node: Node) -> Value | None:
     slope = constants.scalar(factor)
     if not (compared is multiplied is x and constants.scalar(bound) == 0 and x.shape == node.output.shape):
         return None
-    return builtin("LEAKY_RELU", x, alpha=slope) if slope and math.isfinite(slope) else None
+    return builtin("tfl.LEAKY_RELU", x, alpha=slope) if slope and math.isfinite(slope) else None
 
 
 @at_run_time("Softmax")
@@ -85,15 +86,16 @@ def mask_by_bounds(node: Node) -> Replacement:
     (x,) = (branch for branch in branches if branch not in fills)
 
     upper, lower = _bounds(mask, x is branches[0], constants.scalar(fills[0]))
-    bounded = builtin("MAXIMUM", builtin("MINIMUM", x, upper), lower)
-    return instead(node, "SOFTMAX", [bounded], beta=1.0) if bounded.shape == masked.shape else None
+    bounded = builtin("tfl.MAXIMUM", builtin("tfl.MINIMUM", x, upper), lower)
+    return rebuilt(node, [bounded], op="tfl.SOFTMAX", beta=1.0).outputs if bounded.shape == masked.shape else None
 
 
 @lru_cache(maxsize=8)  # the layers of a transformer share their mask
 def _bounds(mask: Value, kept_where_true: bool, fill: float) -> list[Value]:
     pairs = [(limit, fill) if kept_where_true else (fill, limit) for limit in (math.inf, -math.inf)]
     return [
-        ops.emit("SELECT_V2", [mask, *(ops.const(n, "float32") for n in pair)], "float32", mask.shape) for pair in pairs
+        ops.emit("tfl.SELECT_V2", [mask, *(ops.const(n, "float32") for n in pair)], "float32", mask.shape)
+        for pair in pairs
     ]
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from coldchain.graph import constants, ops
 from coldchain.graph.decompositions.elementwise import ELEMENTWISE, absolute, filled, maximum, minimum
 from coldchain.graph.ir import Node, Value
-from coldchain.graph.ops import add, elementwise, mul, sub
+from coldchain.graph.ops import add, elementwise, mul, rebuilt, sub
 from coldchain.graph.rewriting import Replacement
-from coldchain.targets.tflite.rewrites import at_run_time, builtin, instead
+from coldchain.targets.tflite.rewrites import at_run_time, builtin
+from coldchain.targets.tflite.rewrites.translating import RENAMED, WITH_OPTIONS
 
 LARGEST = float(np.finfo(np.float32).max)
 
@@ -47,8 +48,8 @@ FOR_FLOATS: dict[str, Callable[..., Value]] = {
     "FloorDiv": ELEMENTWISE["FloorDiv"],  # the kernel stops at a zero divisor
     "TruncateDiv": ELEMENTWISE["TruncateDiv"],
     # XNNPACK gives exp(NaN) = 0, and about 88 for the log of infinity or NaN. The second terms restore these.
-    "Exp": lambda x: builtin("MAXIMUM", builtin("EXP", x), builtin("MINIMUM", 0, x)),
-    "Log": lambda x: add(builtin("LOG", x), sub(x, builtin("MINIMUM", LARGEST, x))),
+    "Exp": lambda x: builtin("tfl.MAXIMUM", builtin("tfl.EXP", x), builtin("tfl.MINIMUM", 0, x)),
+    "Log": lambda x: add(builtin("tfl.LOG", x), sub(x, builtin("tfl.MINIMUM", LARGEST, x))),
     "Rsqrt": ELEMENTWISE["Rsqrt"],  # XNNPACK's own gives NaN at zero
 }
 
@@ -66,7 +67,7 @@ def extremum_keeps_nan(node: Node) -> Value | None:
     if "float" not in node.output.dtype:
         return None
     first, second = sorted(node.inputs, key=lambda operand: not constants.has_no_nan(operand))
-    result = builtin(node.op.upper(), first, second)
+    result = builtin(RENAMED[node.op], first, second)
     return result if constants.has_no_nan(first) else add(result, _nan_or_zero(absolute(first)))
 
 
@@ -77,8 +78,8 @@ def reduction_keeps_nan(node: Node) -> Value | None:
         return None
     x, axes = node.inputs
     keep = node.attrs.get("keep_dims", False)
-    (result,) = instead(node, f"REDUCE_{node.op.upper()}", [x, axes], keepDims=keep)
-    (total,) = instead(node, "SUM", [absolute(x), axes], keepDims=keep)
+    (result,) = rebuilt(node, [x, axes], op=WITH_OPTIONS[node.op][0], keepDims=keep).outputs
+    (total,) = rebuilt(node, [absolute(x), axes], op="tfl.SUM", keepDims=keep).outputs
     return add(result, _nan_or_zero(total))
 
 
@@ -88,11 +89,11 @@ def broadcast_for_atan2(node: Node) -> Replacement:
     a, b = node.inputs
     if a.fixed_shape is not None and a.fixed_shape == b.fixed_shape:
         return None
-    return instead(node, "ATAN2", [mul(a, filled(b, 1)), mul(b, filled(a, 1))])
+    return rebuilt(node, [mul(a, filled(b, 1)), mul(b, filled(a, 1))], op="tfl.ATAN2").outputs
 
 
 def _nan_or_zero(magnitude: Value) -> Value:
-    return builtin("MINIMUM", 0, magnitude)
+    return builtin("tfl.MINIMUM", 0, magnitude)
 
 
 REWRITES = [expand, extremum_keeps_nan, reduction_keeps_nan, broadcast_for_atan2]

@@ -10,7 +10,7 @@ from coldchain.targets.tflite.rewrites import at_run_time
 def suppress_and_trim(node: Node) -> Value:
     """LiteRT's kernel pads the indices, and says how many are real."""
     types = [("int32", ops.shape_from(constants.integers(node.inputs[2]) or [-1])), ("int32", ())]
-    indices, count = Node("NON_MAX_SUPPRESSION_V4", node.inputs, types).outputs
+    indices, count = Node("tfl.NON_MAX_SUPPRESSION_V4", node.inputs, types).outputs
     return ops.slice_(indices, [0], [count])
 
 
@@ -22,7 +22,7 @@ def fft_of_one_row(node: Node) -> Replacement:
         return None
     *outer, last = ops.sizes(x)
     operands = [ops.reshape(x, [*outer, 1, last]), ops.vector([1, length])]
-    spectrum = ops.emit("RFFT2D", operands, node.output.dtype, (*x.shape[:-1], 1, length // 2 + 1))
+    spectrum = ops.emit("tfl.RFFT2D", operands, node.output.dtype, (*x.shape[:-1], 1, length // 2 + 1))
     return ops.reshape(spectrum, [*outer, length // 2 + 1])
 
 

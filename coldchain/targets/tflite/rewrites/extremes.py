@@ -17,8 +17,8 @@ SHORTEST_AVERAGE = 8
 def _undelegated(op: str, x: Value) -> Value:
     """XNNPACK leaves a tensor of this rank to LiteRT's own kernel, which reduces any angle exactly."""
     shape = (*[1] * (UNDELEGATED_RANK - 1), x.size)
-    flat = ops.emit("RESHAPE", [x, ops.vector([-1 if size is None else size for size in shape])], x.dtype, shape)
-    return ops.emit("RESHAPE", [ops.emit(op, [flat], x.dtype, shape), ops.shape_of(x)], x.dtype, x.inferred_shape)
+    flat = ops.emit("tfl.RESHAPE", [x, ops.vector([-1 if size is None else size for size in shape])], x.dtype, shape)
+    return ops.emit("tfl.RESHAPE", [ops.emit(op, [flat], x.dtype, shape), ops.shape_of(x)], x.dtype, x.inferred_shape)
 
 
 def _exp(x: Value) -> Value:
@@ -34,9 +34,9 @@ def _in_two_factors(op: str, limit: float, combine: Callable[[Value, Value], Val
 
 # For each op, the operand up to which XNNPACK is right, and a form that is right for all.
 HELPED: dict[str, tuple[float, Callable[[Value], Value]]] = {
-    "Sin": (LARGEST_ANGLE, lambda x: _undelegated("SIN", x)),
-    "Cos": (LARGEST_ANGLE, lambda x: _undelegated("COS", x)),
-    "Tan": (LARGEST_ANGLE, lambda x: ops.div(_undelegated("SIN", x), _undelegated("COS", x))),
+    "Sin": (LARGEST_ANGLE, lambda x: _undelegated("tfl.SIN", x)),
+    "Cos": (LARGEST_ANGLE, lambda x: _undelegated("tfl.COS", x)),
+    "Tan": (LARGEST_ANGLE, lambda x: ops.div(_undelegated("tfl.SIN", x), _undelegated("tfl.COS", x))),
     "Exp": (LARGEST_EXPONENT, _exp),
     "Expm1": (LARGEST_EXPONENT, lambda x: mul(elementwise("Tanh", mul(x, 0.5)), ops.add(_exp(x), 1))),
     "Sqrt": (LARGEST_RADICAND, _in_two_factors("Sqrt", LARGEST_RADICAND, mul)),

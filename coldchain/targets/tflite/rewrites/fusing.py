@@ -4,9 +4,9 @@ from ai_edge_litert import schema_py_generated as schema
 
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node
+from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement, rewrite, used_once
-from coldchain.targets.tflite.builtins import ACTIVATION, BUILTINS, LAYERS
-from coldchain.targets.tflite.rewrites import instead
+from coldchain.targets.tflite.builtins import ACTIVATION, BUILTINS, LAYERS, PREFIX
 
 WIDER = {
     **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), "int32"),
@@ -28,7 +28,7 @@ def compute_in_wider_type(node: Node) -> Replacement:
     return [ops.cast(new, old.dtype) for new, old in zip(wide.outputs, node.outputs, strict=True)]
 
 
-@rewrite("ADD")
+@rewrite("tfl.ADD")
 def fuse_bias(node: Node) -> Replacement:
     """layer(x, w, b) + c = layer(x, w, b + c), for a constant with one number per channel."""
     for layer, bias in (node.inputs, node.inputs[::-1]):
@@ -43,24 +43,24 @@ def fuse_bias(node: Node) -> Replacement:
             bias = ops.reshape(bias, [-1])
             earlier = [old for old in layer.node.inputs[at:] if constants.scalar(old) != 0]
             operands = [*layer.node.inputs[:at], ops.add(earlier[0], bias) if earlier else bias]
-            return instead(layer.node, layer.op, operands, **(layer.node.attrs | node.attrs))
+            return rebuilt(layer.node, operands, op=layer.op, **(layer.node.attrs | node.attrs)).outputs
     return None
 
 
-@rewrite("RELU", "RELU6")
+@rewrite("tfl.RELU", "tfl.RELU6")
 def fuse_activation(node: Node) -> Replacement:
     x = node.inputs[0]
-    if x.op not in (*LAYERS, "ADD") or x.node.attrs.get(ACTIVATION) or not used_once(x):
+    if x.op not in (*LAYERS, "tfl.ADD") or x.node.attrs.get(ACTIVATION) or not used_once(x):
         return None
-    activation = getattr(schema.ActivationFunctionType, node.op)
-    return instead(x.node, x.op, x.node.inputs, **(x.node.attrs | {ACTIVATION: activation}))
+    activation = getattr(schema.ActivationFunctionType, node.op.removeprefix(PREFIX))
+    return rebuilt(x.node, x.node.inputs, op=x.op, **(x.node.attrs | {ACTIVATION: activation})).outputs
 
 
-@rewrite("RESHAPE")
+@rewrite("tfl.RESHAPE")
 def dense_keeps_leading_axes(node: Node) -> Replacement:
     """unflatten(dense(flatten(x))) = dense(x)."""
     dense = node.inputs[0]
-    if dense.op != "FULLY_CONNECTED" or not used_once(dense) or dense.node.inputs[0].op != "RESHAPE":
+    if dense.op != "tfl.FULLY_CONNECTED" or not used_once(dense) or dense.node.inputs[0].op != "tfl.RESHAPE":
         return None
     flat, *parameters = dense.node.inputs
     x, result = flat.node.inputs[0], node.output

@@ -6,8 +6,9 @@ import numpy as np
 
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Value
+from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement
-from coldchain.targets.tflite.rewrites import at_run_time, instead
+from coldchain.targets.tflite.rewrites import at_run_time
 
 
 def update_row(x: Value, index: Value, row: Value) -> Value:
@@ -15,7 +16,7 @@ def update_row(x: Value, index: Value, row: Value) -> Value:
     depth = index.size or 0
     start = ops.concat([ops.cast(index, "int32"), *([ops.vector([0] * row.rank)] if row.rank else [])], 0)
     block = ops.reshape(row, [*[1] * depth, *ops.sizes(row)])
-    return ops.emit("DYNAMIC_UPDATE_SLICE", [x, block, start], x.dtype, x.shape)
+    return ops.emit("tfl.DYNAMIC_UPDATE_SLICE", [x, block, start], x.dtype, x.shape)
 
 
 @at_run_time("TensorScatterUpdate", "TensorScatterMax", "TensorScatterMin")
@@ -54,7 +55,7 @@ def reverse_one_axis_at_a_time(node: Node) -> Value | None:
     x, axes = node.inputs[0], constants.integers(node.inputs[1])
     if axes is None or (len(axes) == 1 and node.inputs[1].dtype == "int32"):
         return None
-    return reduce(lambda y, axis: instead(node, "ReverseV2", [y, ops.vector([axis])])[0], axes, x)
+    return reduce(lambda y, axis: rebuilt(node, [y, ops.vector([axis])], op="ReverseV2").outputs[0], axes, x)
 
 
 @at_run_time("Split", "Unpack")
@@ -67,7 +68,11 @@ def split_any_type(node: Node) -> Replacement:
         return [ops.gather(x, ops.scalar(index), node.attrs.get("axis", 0) % x.rank) for index in range(count)]
     axes = constants.integers(node.inputs[0])
     length = node.output.shape[axes[0]] if axes else None
-    return None if length is None else instead(node, "SplitV", [x, ops.vector([length] * count), node.inputs[0]])
+    return (
+        None
+        if length is None
+        else rebuilt(node, [x, ops.vector([length] * count), node.inputs[0]], op="SplitV").outputs
+    )
 
 
 @at_run_time("Slice", "BroadcastTo", "Fill", "Reshape")
@@ -80,7 +85,7 @@ def known_sizes(node: Node) -> Replacement:
         return None
     inputs = list(node.inputs)
     inputs[position] = ops.const([-1 if size is None else size for size in shape], inputs[position].dtype)
-    return instead(node, node.op, inputs)
+    return rebuilt(node, inputs).outputs
 
 
 # Where each op has operands that its kernel reads as int32 only.
@@ -96,7 +101,7 @@ INT32_OPERANDS = {
 @at_run_time(*INT32_OPERANDS)
 def narrow_indices(node: Node) -> Replacement:
     inputs = [ops.cast(x, "int32") if at in INT32_OPERANDS[node.op] else x for at, x in enumerate(node.inputs)]
-    return None if inputs == node.inputs else instead(node, node.op, inputs, **node.attrs)
+    return None if inputs == node.inputs else rebuilt(node, inputs).outputs
 
 
 REWRITES = [

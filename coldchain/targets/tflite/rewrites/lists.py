@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from coldchain.graph import ops, rewriting
 from coldchain.graph.ir import Model, Node, Shape, Value
 from coldchain.graph.rewriting import rewrite
-from coldchain.targets.tflite.rewrites.control import BRANCHES, LOOPS
+from coldchain.graph.table import BRANCHES, LOOPS
 from coldchain.targets.tflite.rewrites.indexing import update_row
 
 

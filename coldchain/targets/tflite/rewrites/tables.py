@@ -6,9 +6,9 @@ import numpy as np
 
 from coldchain.graph import constants, ops, rewriting, vocabularies
 from coldchain.graph.ir import Graph, Model, Node, Value
+from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement, rewrite
 from coldchain.targets.tflite.builtins import type_code
-from coldchain.targets.tflite.rewrites import instead
 
 HASHED = (("string", "int64"), ("int64", "string"))
 
@@ -30,7 +30,7 @@ def embed(model: Model) -> None:
     def handle(name: str) -> Value:
         keys, values = contents[name]
         options = {"keyDtype": type_code(keys.dtype), "valueDtype": type_code(values.dtype)}
-        return ops.emit("HASHTABLE", [], "resource", (1,), tableId=list(contents).index(name), **options)
+        return ops.emit("tfl.HASHTABLE", [], "resource", (1,), tableId=list(contents).index(name), **options)
 
     @rewrite("LookupTableFindV2", "LookupTableSizeV2")
     def look_up(node: Node) -> Replacement:
@@ -43,11 +43,13 @@ def embed(model: Model) -> None:
         if (keys.dtype, values.dtype) not in HASHED:
             return _searched(keys, values, *node.inputs[1:])
         hashed[name] = None
-        return instead(node, "HASHTABLE_FIND", [handle(name), node.inputs[1], ops.reshape(node.inputs[2], [1])])
+        return rebuilt(
+            node, [handle(name), node.inputs[1], ops.reshape(node.inputs[2], [1])], op="tfl.HASHTABLE_FIND"
+        ).outputs
 
     model.initializer = None
     rewriting.apply(model, [look_up])
-    effects = [*left, *(Node("HASHTABLE_IMPORT", [handle(name), *contents[name]], []) for name in hashed)]
+    effects = [*left, *(Node("tfl.HASHTABLE_IMPORT", [handle(name), *contents[name]], []) for name in hashed)]
     model.initializer, model.assets = Graph({}, {}, effects) if effects else None, {}
 
 

@@ -7,9 +7,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 from coldchain.graph import constants, ops, shapes
 from coldchain.graph.ir import Node, Value
+from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement
-from coldchain.targets.tflite.builtins import type_code
-from coldchain.targets.tflite.rewrites import at_run_time, instead
+from coldchain.targets.tflite.builtins import PREFIX, type_code
+from coldchain.targets.tflite.rewrites import at_run_time
 
 Options = Callable[[Node], dict[str, Any]]
 
@@ -33,82 +34,83 @@ MASKS = _from(
     shrinkAxisMask=("shrink_axis_mask", 0),
 )
 
+SPELT_ALIKE = (
+    *("Abs", "Atan2", "Bitcast", "Cast", "Ceil", "Cos", "Div", "Elu", "Equal", "Fill", "Floor", "Greater", "Imag"),
+    *("Less", "Maximum", "Minimum", "Mul", "Neg", "Pad", "PadV2", "Pow", "Range", "Real", "Relu", "Relu6"),
+    *("Reshape", "Round", "Sign", "Sin", "Slice", "Sqrt", "Square", "Sub", "Tanh", "Tile", "Transpose", "Where"),
+)
 # The same operands, and no options.
 RENAMED = {
-    **{op: op.upper() for op in ("Abs", "Atan2", "Bitcast", "Cast", "Ceil", "Cos", "Div", "Elu", "Equal", "Fill")},
-    **{op: op.upper() for op in ("Floor", "Greater", "Imag", "Less", "Mul", "Neg", "Pad", "PadV2", "Pow", "Range")},
-    **{op: op.upper() for op in ("Real", "Relu", "Relu6", "Reshape", "Round", "Sign", "Sin", "Slice", "Sqrt")},
-    **{op: op.upper() for op in ("Square", "Sub", "Tanh", "Tile", "Transpose", "Where")},
-    **{op: op.upper() for op in ("Maximum", "Minimum")},
-    "AddV2": "ADD",
-    "BatchToSpaceND": "BATCH_TO_SPACE_ND",
-    "BitwiseXor": "BITWISE_XOR",
-    "BroadcastArgs": "BROADCAST_ARGS",
-    "BroadcastTo": "BROADCAST_TO",
-    "ComplexAbs": "COMPLEX_ABS",
-    "ExpandDims": "EXPAND_DIMS",
-    "FloorDiv": "FLOOR_DIV",
-    "FloorMod": "FLOOR_MOD",
-    "GatherNd": "GATHER_ND",
-    "GreaterEqual": "GREATER_EQUAL",
-    "LessEqual": "LESS_EQUAL",
-    "LogicalAnd": "LOGICAL_AND",
-    "LogicalNot": "LOGICAL_NOT",
-    "LogicalOr": "LOGICAL_OR",
-    "LogSoftmax": "LOG_SOFTMAX",
-    "NotEqual": "NOT_EQUAL",
-    "RealDiv": "DIV",
-    "ReverseV2": "REVERSE_V2",
-    "RightShift": "RIGHT_SHIFT",
-    "Rint": "ROUND",
-    "ScatterNd": "SCATTER_ND",
-    "SelectV2": "SELECT_V2",
-    "Sigmoid": "LOGISTIC",
-    "SpaceToBatchND": "SPACE_TO_BATCH_ND",
-    "SquaredDifference": "SQUARED_DIFFERENCE",
-    "TopKV2": "TOPK_V2",
-    "TruncateDiv": "DIV",
-    "UnsortedSegmentMax": "UNSORTED_SEGMENT_MAX",
-    "UnsortedSegmentMin": "UNSORTED_SEGMENT_MIN",
-    "UnsortedSegmentProd": "UNSORTED_SEGMENT_PROD",
-    "UnsortedSegmentSum": "UNSORTED_SEGMENT_SUM",
+    **{op: PREFIX + op.upper() for op in SPELT_ALIKE},
+    "AddV2": "tfl.ADD",
+    "BatchToSpaceND": "tfl.BATCH_TO_SPACE_ND",
+    "BitwiseXor": "tfl.BITWISE_XOR",
+    "BroadcastArgs": "tfl.BROADCAST_ARGS",
+    "BroadcastTo": "tfl.BROADCAST_TO",
+    "ComplexAbs": "tfl.COMPLEX_ABS",
+    "ExpandDims": "tfl.EXPAND_DIMS",
+    "FloorDiv": "tfl.FLOOR_DIV",
+    "FloorMod": "tfl.FLOOR_MOD",
+    "GatherNd": "tfl.GATHER_ND",
+    "GreaterEqual": "tfl.GREATER_EQUAL",
+    "LessEqual": "tfl.LESS_EQUAL",
+    "LogicalAnd": "tfl.LOGICAL_AND",
+    "LogicalNot": "tfl.LOGICAL_NOT",
+    "LogicalOr": "tfl.LOGICAL_OR",
+    "LogSoftmax": "tfl.LOG_SOFTMAX",
+    "NotEqual": "tfl.NOT_EQUAL",
+    "RealDiv": "tfl.DIV",
+    "ReverseV2": "tfl.REVERSE_V2",
+    "RightShift": "tfl.RIGHT_SHIFT",
+    "Rint": "tfl.ROUND",
+    "ScatterNd": "tfl.SCATTER_ND",
+    "SelectV2": "tfl.SELECT_V2",
+    "Sigmoid": "tfl.LOGISTIC",
+    "SpaceToBatchND": "tfl.SPACE_TO_BATCH_ND",
+    "SquaredDifference": "tfl.SQUARED_DIFFERENCE",
+    "TopKV2": "tfl.TOPK_V2",
+    "TruncateDiv": "tfl.DIV",
+    "UnsortedSegmentMax": "tfl.UNSORTED_SEGMENT_MAX",
+    "UnsortedSegmentMin": "tfl.UNSORTED_SEGMENT_MIN",
+    "UnsortedSegmentProd": "tfl.UNSORTED_SEGMENT_PROD",
+    "UnsortedSegmentSum": "tfl.UNSORTED_SEGMENT_SUM",
 }
 
 # The same operands.
 WITH_OPTIONS: dict[str, tuple[str, Options]] = {
-    "All": ("REDUCE_ALL", REDUCER),
-    "Any": ("REDUCE_ANY", REDUCER),
-    "ArgMax": ("ARG_MAX", _result_type("outputType")),
-    "ArgMin": ("ARG_MIN", _result_type("outputType")),
-    "Bucketize": ("BUCKETIZE", _from(boundaries=("boundaries", []))),
-    "Cumsum": ("CUMSUM", _from(exclusive=("exclusive", False), reverse=("reverse", False))),
-    "DepthToSpace": ("DEPTH_TO_SPACE", _from(blockSize=("block_size", 1))),
-    "LeakyRelu": ("LEAKY_RELU", _from(alpha=("alpha", 0.2))),
+    "All": ("tfl.REDUCE_ALL", REDUCER),
+    "Any": ("tfl.REDUCE_ANY", REDUCER),
+    "ArgMax": ("tfl.ARG_MAX", _result_type("outputType")),
+    "ArgMin": ("tfl.ARG_MIN", _result_type("outputType")),
+    "Bucketize": ("tfl.BUCKETIZE", _from(boundaries=("boundaries", []))),
+    "Cumsum": ("tfl.CUMSUM", _from(exclusive=("exclusive", False), reverse=("reverse", False))),
+    "DepthToSpace": ("tfl.DEPTH_TO_SPACE", _from(blockSize=("block_size", 1))),
+    "LeakyRelu": ("tfl.LEAKY_RELU", _from(alpha=("alpha", 0.2))),
     "LRN": (
-        "LOCAL_RESPONSE_NORMALIZATION",
+        "tfl.LOCAL_RESPONSE_NORMALIZATION",
         _from(radius=("depth_radius", 5), bias=("bias", 1.0), alpha=("alpha", 1.0), beta=("beta", 0.5)),
     ),
-    "Max": ("REDUCE_MAX", REDUCER),
-    "Mean": ("MEAN", REDUCER),
-    "Min": ("REDUCE_MIN", REDUCER),
-    "MirrorPad": ("MIRROR_PAD", lambda node: {"mode": getattr(schema.MirrorPadMode, node.attrs["mode"])}),
-    "OneHot": ("ONE_HOT", _from(axis=("axis", -1))),
-    "Pack": ("PACK", lambda node: {"valuesCount": len(node.inputs), "axis": node.attrs.get("axis", 0)}),
-    "Prod": ("REDUCE_PROD", REDUCER),
-    "ResizeBilinear": ("RESIZE_BILINEAR", RESIZER),
-    "ResizeNearestNeighbor": ("RESIZE_NEAREST_NEIGHBOR", RESIZER),
-    "ReverseSequence": ("REVERSE_SEQUENCE", _from(seqDim=("seq_dim", 0), batchDim=("batch_dim", 0))),
-    "Shape": ("SHAPE", _result_type("outType")),
-    "Softmax": ("SOFTMAX", lambda node: {"beta": 1.0}),
-    "SpaceToDepth": ("SPACE_TO_DEPTH", _from(blockSize=("block_size", 1))),
-    "SparseToDense": ("SPARSE_TO_DENSE", _from(validateIndices=("validate_indices", True))),
-    "Split": ("SPLIT", lambda node: {"numSplits": len(node.outputs)}),
-    "SplitV": ("SPLIT_V", lambda node: {"numSplits": len(node.outputs)}),
-    "Squeeze": ("SQUEEZE", _from(squeezeDims=("squeeze_dims", []))),
-    "StridedSlice": ("STRIDED_SLICE", MASKS),
-    "Sum": ("SUM", REDUCER),
-    "Unique": ("UNIQUE", _result_type("idxOutType")),
-    "Unpack": ("UNPACK", lambda node: {"num": len(node.outputs), "axis": node.attrs.get("axis", 0)}),
+    "Max": ("tfl.REDUCE_MAX", REDUCER),
+    "Mean": ("tfl.MEAN", REDUCER),
+    "Min": ("tfl.REDUCE_MIN", REDUCER),
+    "MirrorPad": ("tfl.MIRROR_PAD", lambda node: {"mode": getattr(schema.MirrorPadMode, node.attrs["mode"])}),
+    "OneHot": ("tfl.ONE_HOT", _from(axis=("axis", -1))),
+    "Pack": ("tfl.PACK", lambda node: {"valuesCount": len(node.inputs), "axis": node.attrs.get("axis", 0)}),
+    "Prod": ("tfl.REDUCE_PROD", REDUCER),
+    "ResizeBilinear": ("tfl.RESIZE_BILINEAR", RESIZER),
+    "ResizeNearestNeighbor": ("tfl.RESIZE_NEAREST_NEIGHBOR", RESIZER),
+    "ReverseSequence": ("tfl.REVERSE_SEQUENCE", _from(seqDim=("seq_dim", 0), batchDim=("batch_dim", 0))),
+    "Shape": ("tfl.SHAPE", _result_type("outType")),
+    "Softmax": ("tfl.SOFTMAX", lambda node: {"beta": 1.0}),
+    "SpaceToDepth": ("tfl.SPACE_TO_DEPTH", _from(blockSize=("block_size", 1))),
+    "SparseToDense": ("tfl.SPARSE_TO_DENSE", _from(validateIndices=("validate_indices", True))),
+    "Split": ("tfl.SPLIT", lambda node: {"numSplits": len(node.outputs)}),
+    "SplitV": ("tfl.SPLIT_V", lambda node: {"numSplits": len(node.outputs)}),
+    "Squeeze": ("tfl.SQUEEZE", _from(squeezeDims=("squeeze_dims", []))),
+    "StridedSlice": ("tfl.STRIDED_SLICE", MASKS),
+    "Sum": ("tfl.SUM", REDUCER),
+    "Unique": ("tfl.UNIQUE", _result_type("idxOutType")),
+    "Unpack": ("tfl.UNPACK", lambda node: {"num": len(node.outputs), "axis": node.attrs.get("axis", 0)}),
 }
 
 
@@ -117,9 +119,9 @@ def translate(node: Node) -> Replacement:
     if node.attrs.get("data_format", "NHWC") != "NHWC":
         return None
     if node.op in RENAMED:
-        return instead(node, RENAMED[node.op], node.inputs)
+        return rebuilt(node, node.inputs, op=RENAMED[node.op]).outputs
     op, options = WITH_OPTIONS[node.op]
-    return instead(node, op, node.inputs, **options(node))
+    return rebuilt(node, node.inputs, op=op, **options(node)).outputs
 
 
 @at_run_time("ConcatV2", "GatherV2")
@@ -128,8 +130,8 @@ def axis_as_option(node: Node) -> Replacement:
     if not (axes := constants.integers(axis)):
         return None
     if node.op == "ConcatV2":
-        return instead(node, "CONCATENATION", operands, axis=axes[0])
-    return instead(node, "GATHER", operands, axis=axes[0], batchDims=node.attrs.get("batch_dims", 0))
+        return rebuilt(node, operands, op="tfl.CONCATENATION", axis=axes[0]).outputs
+    return rebuilt(node, operands, op="tfl.GATHER", axis=axes[0], batchDims=node.attrs.get("batch_dims", 0)).outputs
 
 
 @at_run_time("MatMul", "BatchMatMulV2")
@@ -139,8 +141,8 @@ def matrix_product(node: Node) -> Replacement:
     flip_a, flip_b = shapes.flips(node.attrs)
     if constants.is_constant(b) and b.rank == 2 and b.size:
         operands = [_flipped(a) if flip_a else a, b if flip_b else _flipped(b)]
-        return instead(node, "FULLY_CONNECTED", operands, keepNumDims=node.op != "MatMul")
-    return instead(node, "BATCH_MATMUL", [a, b], adjX=flip_a, adjY=flip_b)
+        return rebuilt(node, operands, op="tfl.FULLY_CONNECTED", keepNumDims=node.op != "MatMul").outputs
+    return rebuilt(node, [a, b], op="tfl.BATCH_MATMUL", adjX=flip_a, adjY=flip_b).outputs
 
 
 def _flipped(x: Value) -> Value:

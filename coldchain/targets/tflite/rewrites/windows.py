@@ -8,9 +8,10 @@ import numpy as np
 
 from coldchain.graph import ops
 from coldchain.graph.ir import Node, Shape, Value
+from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement
 from coldchain.targets.tflite.builtins import SAME, VALID
-from coldchain.targets.tflite.rewrites import at_run_time, instead
+from coldchain.targets.tflite.rewrites import at_run_time
 
 
 @at_run_time("Conv2D", "DepthwiseConv2dNative")
@@ -26,8 +27,12 @@ def convolution(node: Node) -> Replacement:
     if channels and (node.op == "DepthwiseConv2dNative" or per_group == 1 < channels):
         outputs = per_group * last
         operands = [x, ops.reshape(kernel, [1, height, width, outputs]), _no_bias(outputs, x)]
-        return instead(node, "DEPTHWISE_CONV_2D", operands, depthMultiplier=outputs // channels, **options)
-    return instead(node, "CONV_2D", [x, ops.transpose(kernel, [3, 0, 1, 2]), _no_bias(last, x)], **options)
+        return rebuilt(
+            node, operands, op="tfl.DEPTHWISE_CONV_2D", depthMultiplier=outputs // channels, **options
+        ).outputs
+    return rebuilt(
+        node, [x, ops.transpose(kernel, [3, 0, 1, 2]), _no_bias(last, x)], op="tfl.CONV_2D", **options
+    ).outputs
 
 
 @at_run_time("Conv2DBackpropInput")
@@ -43,8 +48,8 @@ def transposed_convolution(node: Node) -> Replacement:
     shape = _grown(node.output.shape, pads)
     whole = ops.add(sizes, pads.sum(1)) if pads.any() else sizes
     operands = [whole, ops.transpose(kernel, [2, 0, 1, 3]), x, _no_bias(outputs, x)]
-    result = ops.emit("TRANSPOSE_CONV", operands, x.dtype, shape, **_strides_and_padding(node))
-    return instead(node, "Slice", [result, ops.vector(pads[:, 0].tolist()), sizes]) if pads.any() else result
+    result = ops.emit("tfl.TRANSPOSE_CONV", operands, x.dtype, shape, **_strides_and_padding(node))
+    return rebuilt(node, [result, ops.vector(pads[:, 0].tolist()), sizes], op="Slice").outputs if pads.any() else result
 
 
 @at_run_time("Conv3D", "Conv3DBackpropInputV2")
@@ -56,7 +61,7 @@ def convolution_3d(node: Node) -> Replacement:
     dilations = (node.attrs.get("dilations") or [1] * 5)[1:4]
     options = dict(zip(("dilationDFactor", "dilationHFactor", "dilationWFactor"), dilations, strict=True))
     options |= _strides_and_padding(node) | {"strideD": node.attrs["strides"][1]}
-    return instead(node, "CONV_3D" if forward else "CONV_3D_TRANSPOSE", node.inputs, **options)
+    return rebuilt(node, node.inputs, op="tfl.CONV_3D" if forward else "tfl.CONV_3D_TRANSPOSE", **options).outputs
 
 
 @at_run_time("MaxPool", "AvgPool")
@@ -65,12 +70,12 @@ def pool(node: Node) -> Replacement:
     if (batch, channels, node.attrs["strides"][0], node.attrs["strides"][3]) != (1, 1, 1, 1) or _channels_first(node):
         return None
     x = node.inputs[0]
-    x, options = _padded(node, x, (height, width), 0.0 if x.op in ("RELU", "RELU6") else -math.inf)
+    x, options = _padded(node, x, (height, width), 0.0 if x.op in ("tfl.RELU", "tfl.RELU6") else -math.inf)
     if height == width == 1:  # XNNPACK refuses a window of one with a stride
         steps = [ops.vector([0] * 4), ops.vector([0] * 4), ops.vector(node.attrs["strides"])]
-        return instead(node, "STRIDED_SLICE", [x, *steps], beginMask=15, endMask=15)
-    op = "MAX_POOL_2D" if node.op == "MaxPool" else "AVERAGE_POOL_2D"
-    return instead(node, op, [x], filterHeight=height, filterWidth=width, **options)
+        return rebuilt(node, [x, *steps], op="tfl.STRIDED_SLICE", beginMask=15, endMask=15).outputs
+    op = "tfl.MAX_POOL_2D" if node.op == "MaxPool" else "tfl.AVERAGE_POOL_2D"
+    return rebuilt(node, [x], op=op, filterHeight=height, filterWidth=width, **options).outputs
 
 
 def _channels_first(node: Node) -> bool:
@@ -102,7 +107,7 @@ def _padded(node: Node, x: Value, window: Sequence[int], fill: float) -> tuple[V
     if pads[1:3].tolist() == list(map(_same_padding, x.shape[1:3], window, node.attrs["strides"][1:3])):
         return x, options | {"padding": SAME}
     operands = [x, ops.const(pads, "int32"), *([ops.const(fill, x.dtype)] if fill else [])]
-    return ops.emit("PADV2" if fill else "PAD", operands, x.dtype, _grown(x.shape, pads)), options
+    return ops.emit("tfl.PADV2" if fill else "tfl.PAD", operands, x.dtype, _grown(x.shape, pads)), options
 
 
 def _same_padding(size: int | None, window: int, stride: int) -> list[int] | None:

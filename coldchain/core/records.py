@@ -1,0 +1,227 @@
+"""The small immutable values that stages hand on and keep in the cache.
+
+Bytes stay in the store, and any `Blob` within a record is checked before a cached one is used.
+"""
+
+import hashlib
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic_core import to_json
+
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Record(BaseModel):
+    # Errors can be infinite, and JSON has no number for that.
+    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="strings")
+
+
+class Blob(Record):
+    """Bytes in the store, named by their SHA-256."""
+
+    digest: Digest
+    size: int
+
+
+Files = dict[str, Blob]
+"""A folder in the store, by relative POSIX path."""
+
+
+def digest_of(*parts: object) -> str:
+    """The SHA-256 of any mix of records and JSON values."""
+    return hashlib.sha256(to_json(parts, inf_nan_mode="strings")).hexdigest()
+
+
+Meaning = Literal["logits", "probabilities", "ids", "embedding", "values"]
+
+
+class Snapshot(Record):
+    """A fetched source: downloaded `files`, or a `path` on this machine that is read where it lies."""
+
+    fingerprint: str = ""  # changes whenever the source's bytes do; empty for a function without weights
+    files: Files = {}
+    path: str | None = None
+    size: int = 0
+    chosen: str | None = None  # the file or step that was taken, by its path within the folder that the config names
+
+
+class TensorSpec(Record):
+    """A word is a dynamic dimension: axes with the same word have the same size. None is unknown rank."""
+
+    dtype: str
+    shape: tuple[int | str, ...] | None
+
+
+class Signature(Record):
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+
+
+class Example(Record):
+    """One call of one entry point. Its blobs are read with `read_arrays`."""
+
+    entry: str
+    inputs: Blob
+    labels: Blob | None = None  # {"labels": the class of each row}
+    origin: Literal["given", "random", "cropped", "probe"] = "given"  # a probe serves the dead-model gate only
+    held_out: bool = False  # calibration and the precision search never see it
+    nudge: int = 0  # a seed for changing the last bits of inputs and weights, to see what rounding does to the source
+
+
+class Traced(Record):
+    """A source model as it is in this run."""
+
+    digest: str  # of all that decides its answers: the program, its constants and its weights
+    signatures: dict[str, Signature]
+    examples: list[Example]
+    weight_bytes: int
+    constraints: list[str] = []  # on dynamic dimensions: the config's, and those that the model turned out to need
+
+    @property
+    def has_labels(self) -> bool:
+        return any(example.labels for example in self.examples)
+
+
+class Reference(Record):
+    """The source model's outputs, in the order of the examples."""
+
+    outputs: list[Blob]
+    widened: list[Blob | None] = []  # a 16-bit source's outputs when it computes in float32
+    own_error: float = 0.0  # a 16-bit source's distance from its own float32 evaluation
+
+
+class StoredModel(Record):
+    graph: Blob
+    weights: list[Blob]
+    assets: Files
+    nodes: int
+
+
+class Converted(Record):
+    model: StoredModel
+    program: str  # the digest of all but its weights
+
+
+class Optimized(Record):
+    """A model in the ops that one format accepts."""
+
+    model: StoredModel
+    nodes_before: int
+    nodes_after: int
+
+
+class Layer(Record):
+    """A part of a model that can be quantized, or kept at higher precision, by itself."""
+
+    name: str
+    size: int  # bytes as float32
+    error: float  # the relative error that quantizing it brings
+    measured: bool = False  # at the model's outputs; otherwise estimated from its own rounding
+
+
+class Trial(Record):
+    """One candidate that the precision search tried."""
+
+    mode: str
+    kept: int
+    size: int
+    error: float
+
+
+class Artifact(Record):
+    """The files of one target, as they will be published."""
+
+    files: Files
+    mode: str  # never "auto"
+    kept: list[str] = []  # layers left at higher precision
+    layers: list[Layer] = []
+    trials: list[Trial] = []
+
+    @property
+    def size(self) -> int:
+        return sum(blob.size for blob in self.files.values())
+
+
+class OutputError(Record):
+    """How far one output is from the source model's."""
+
+    entry: str
+    output: str
+    meaning: Meaning
+    error: float
+    kl: float | None = None  # mean over rows, in nats
+    agreement: float | None = None  # share of rows with the source's top class, or of equal ids
+    cosine: float | None = None  # of the worst row
+
+
+class Measurement(Record):
+    """How an artifact did in one runtime."""
+
+    runtime: str
+    version: str
+    error: float
+    held_out_error: float | None = None
+    load_seconds: float
+    latency_seconds: float
+    memory: int
+    outputs: list[OutputError] = []
+    correct: int = 0  # rows whose top class is their label
+    labelled: int = 0
+
+
+class Verdict(Record):
+    gate: str
+    passed: bool
+    detail: str  # what was measured; for a failure, also the tensor or op at fault and the fix
+
+
+class Validated(Record):
+    """One target with its measurements. It may be published only if it `passed`."""
+
+    name: str
+    format: str
+    quantize: str  # as configured
+    artifact: Artifact
+    max_error: float  # infinite for a target that is judged by `max_kl` alone
+    max_kl: float | None = None
+    measurements: list[Measurement]
+    verdicts: list[Verdict]
+    oldest_runtime: str
+    nodes_before: int
+    nodes_after: int
+
+    @property
+    def passed(self) -> bool:
+        return all(verdict.passed for verdict in self.verdicts)
+
+    @property
+    def error(self) -> float | None:
+        return max((measurement.error for measurement in self.measurements), default=None)
+
+
+class Baseline(Record):
+    """The live release that a candidate's accuracy was compared with."""
+
+    release: str | None  # None if there was none
+    failures: list[str] = []  # why its targets could not answer today's examples
+
+
+class Candidate(Record):
+    """All that is known of a release before it is published, or when a gate has stopped it."""
+
+    name: str
+    traced: Traced
+    reference: Reference
+    targets: dict[str, Validated]
+    source_file: str | None = None
+    began: datetime | None = None  # when its run did
+    baseline: Baseline | None = None  # None if it has no labels
+
+
+class Published(Record):
+    release: str
+    status: Literal["released", "unchanged", "held"]
+    url: str  # of the release's folder, without credentials
+    reason: str | None = None  # why it is held

@@ -1,0 +1,37 @@
+"""The versions of everything that decides what a stage produces."""
+
+import hashlib
+import platform
+from functools import cache
+from importlib import import_module
+from importlib.metadata import distributions
+from pathlib import Path
+
+from coldchain.core.records import digest_of
+
+LIBRARIES = (
+    *("coldchain", "jax", "jaxlib", "flax", "numpy", "ml_dtypes", "orbax-checkpoint", "keras"),
+    *("tensorflow", "tensorflowjs", "ai-edge-litert"),
+    *("protobuf", "flatbuffers", "h5py", "msgpack", "safetensors", "tensorstore", "pillow"),
+)
+PACKAGES = ("coldchain", "coldchain.flows", "coldchain.tasks")  # in a checkout, these lie side by side
+CODE_SUFFIXES = (".py", ".js", ".cjs", ".mjs", ".json", ".html")
+
+
+@cache
+def libraries() -> dict[str, str]:
+    installed = {name: found.version for name in LIBRARIES for found in distributions(name=name)}
+    return {"python": platform.python_version(), **installed}
+
+
+@cache
+def fingerprint() -> str:
+    """Changes with any library version and with any edit to our own files, released or not."""
+    code = {
+        f"{package}/{file.relative_to(folder).as_posix()}": hashlib.sha256(file.read_bytes()).hexdigest()
+        for package in PACKAGES
+        for folder in import_module(package).__path__
+        for file in sorted(Path(folder).rglob("*.*"))
+        if file.suffix in CODE_SUFFIXES
+    }
+    return digest_of(code, libraries())

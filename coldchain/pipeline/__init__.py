@@ -1,0 +1,1 @@
+"""One model's run: what its stages do, without Prefect."""

@@ -1,0 +1,1 @@
+"""Choose how many bits each layer of a target gets."""

@@ -1,0 +1,127 @@
+"""One model's way through the stages: its config, its workers and what has happened so far."""
+
+import os
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, Protocol, Self, TypeVar
+
+from coldchain.config.schema import STAGES, Config, Stage
+from coldchain.core import versions
+from coldchain.core.records import digest_of
+from coldchain.pipeline.outcome import StageRun
+from coldchain.sources.frontends import frontend_for
+from coldchain.store import pruning
+from coldchain.store.home import home, scratch
+from coldchain.targets.registry import FORMATS
+from coldchain.workers.admission import Admission, needed_for
+from coldchain.workers.pool import WorkerPool
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+RerunFrom = Literal["nothing", Stage]
+"""A word for "no stage" makes this a plain drop-down list in the Prefect UI."""
+
+
+class Watcher(Protocol):
+    """Whoever shows progress. `step` reads like "digits: quantize web"."""
+
+    def working(self, step: str, words: str) -> None: ...
+    def retrying(self, step: str, reason: str) -> None: ...
+    def ended(self, step: str, result: StageRun | None) -> None: ...
+
+
+@dataclass(frozen=True)
+class SharedWorkers:
+    """Workers that outlive one model, lent by a batch or started early by the command line."""
+
+    pool: WorkerPool
+    admission: Admission | None = None
+
+
+watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+shared_workers: ContextVar[SharedWorkers | None] = ContextVar("shared_workers", default=None)
+
+
+def start_workers(pool: WorkerPool, config: Config) -> None:
+    """TensorFlow starts at once for a model that is new here. New weights of a known one do not need it."""
+    pool.warm("plain", frontend_for(config.source).worker)
+    if not _built_before(config).exists():
+        pool.warm(graph_worker(config))
+
+
+def _built_before(config: Config) -> Path:
+    """Only a hint: if the program has changed after all, freezing starts TensorFlow when it needs it."""
+    model = config.model_dump_json(include={"name": True, "inputs": True, "source": {"args", "method"}})
+    return home("store", "results") / digest_of("built", model, versions.fingerprint())
+
+
+def graph_worker(config: Config) -> str:
+    """A source that has TensorFlow imported lends its worker to the stages that need TensorFlow."""
+    kind = frontend_for(config.source).worker
+    return "tensorflow" if kind == "jax" else kind
+
+
+class Run:
+    def __init__(self, config: Config, rerun_from: RerunFrom = "nothing", rerun_targets: Collection[str] = ()) -> None:
+        self.config = config
+        self.frontend = frontend_for(config.source)
+        self.began = datetime.now(UTC)
+        self.stages: list[StageRun] = []
+        self.computed: set[str] = set()  # keys of results that are fresh, so a rerun need not redo them twice
+        self._redone_stages = STAGES[STAGES.index(rerun_from) :] if rerun_from != "nothing" else ()
+        self._redone_parts = {part for name in rerun_targets for part in (name, config.targets[name].format)}
+        self._shared = shared_workers.get()
+        self.pool = self._shared.pool if self._shared else WorkerPool()
+        self._width = os.cpu_count() or 1
+        self._exits = ExitStack()
+
+    def __enter__(self) -> Self:
+        pruning.sweep_scratch()
+        self._exits.enter_context(scratch())  # while it stands, pruning spares all that this run touches
+        if not self._shared:
+            self._exits.enter_context(self.pool)
+        start_workers(self.pool, self.config)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if any(ended.stage == "optimize" for ended in self.stages):
+            with suppress(OSError):
+                _built_before(self.config).touch()
+        self._exits.close()
+
+    @property
+    def writes_with_tensorflow(self) -> bool:
+        return any(FORMATS[target.format].writes_with_tensorflow(target) for target in self.config.targets.values())
+
+    def redoes(self, stage: Stage, part: str | None = None) -> bool:
+        return stage in self._redone_stages and (part is None or not self._redone_parts or part in self._redone_parts)
+
+    def make_room(self, source_bytes: int) -> None:
+        """Wait until a batch has memory for this model, and settle how many of its targets run at once."""
+        needed = needed_for(source_bytes)
+        if self._shared and self._shared.admission:
+            self._exits.enter_context(self._shared.admission.admitted(needed))
+        timed = any(target.max_latency for target in self.config.targets.values())
+        self._width = 1 if timed else max(1, min(self._width, self.pool.available_memory() // needed))
+
+    def beside(self, work: Callable[[], T]) -> Future[T]:
+        threads = ThreadPoolExecutor(1)
+        future = threads.submit(copy_context().run, work)
+        threads.shutdown(wait=False)
+        return future
+
+    def for_each(self, keys: Iterable[K], work: Callable[[K], T]) -> dict[K, T]:
+        """In parallel. After one fails the others still finish, so that their work is in the cache."""
+        threads = ThreadPoolExecutor(self._width)
+        try:
+            futures = {key: threads.submit(copy_context().run, work, key) for key in keys}
+            threads.shutdown()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait
+        return {key: future.result() for key, future in futures.items()}

@@ -1,0 +1,66 @@
+"""What the stages from convert to quantize do inside a worker, from stored inputs to stored results."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from coldchain.config.schema import Config
+from coldchain.core.records import Converted, Example, Layer, Optimized, Snapshot, StoredModel, Traced, digest_of
+from coldchain.graph import optimizing, parameters, storage
+from coldchain.quantization.plan import Plan
+from coldchain.sources.frontends import frontend_for
+from coldchain.targets.options import Target
+from coldchain.targets.registry import FORMATS
+
+
+def convert(config: Config, snapshot: Snapshot, traced: Traced) -> Converted:
+    stored = storage.save(frontend_for(config.source).convert(config, snapshot, traced))
+    program = storage.load(stored)
+    parameters.hide(parameters.of(program))
+    return Converted(model=stored, program=digest_of(storage.save(program)))
+
+
+def freeze(converted: StoredModel) -> StoredModel:
+    """Returns the program alone."""
+    from coldchain.tensorflow import freezing
+
+    model = storage.load(converted)
+    weights = parameters.of(model)
+    freezing.freeze(model)
+    parameters.hide(weights)
+    return storage.save(model)
+
+
+def run_grappler(frozen: StoredModel) -> StoredModel:
+    from coldchain.tensorflow import grappler
+
+    program = storage.load(frozen)
+    optimizing.simplify(program)
+    grappler.run(program)
+    return storage.save(program)
+
+
+def bind(program: StoredModel, converted: StoredModel) -> StoredModel:
+    """The program with this model's weights, after the rewrites that every format gains by. Needs no TensorFlow."""
+    model = storage.load(program)
+    parameters.bind(model, parameters.of(storage.load(converted)))
+    optimizing.optimize(model)
+    return storage.save(model)
+
+
+def optimized(converted: StoredModel) -> StoredModel:
+    """The three steps above at once, for callers that keep no cache."""
+    return bind(run_grappler(freeze(converted)), converted)
+
+
+def legalize(bound: StoredModel, format_name: str) -> StoredModel:
+    model = storage.load(bound)
+    FORMATS[format_name].legalize(model)
+    return storage.save(model)
+
+
+def calibrate(optimized: Optimized, target: Target, runtime: str, examples: Sequence[Example], workspace: Path) -> None:
+    FORMATS[target.format].calibrate(storage.load(optimized.model), runtime, examples, workspace)
+
+
+def write(optimized: Optimized, target: Target, plan: Plan, folder: Path) -> list[Layer]:
+    return FORMATS[target.format].write(storage.load(optimized.model), target, plan, folder)

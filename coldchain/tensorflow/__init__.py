@@ -1,0 +1,1 @@
+"""Our graph to TensorFlow and back, for freezing and Grappler."""

@@ -1,0 +1,99 @@
+"""The workers that serve one model at a time."""
+
+import math
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import partial
+from typing import ParamSpec, Self, TypeVar
+
+from coldchain.core.errors import ColdchainError
+from coldchain.workers import memory
+from coldchain.workers.worker import Worker
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+FRAMEWORKS = ("jax", "tensorflow", "keras")
+
+deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+"""When the current attempt times out, on the monotonic clock."""
+
+
+class WorkerPool:
+    """One worker per framework, which takes calls in turn, and light workers as they are needed."""
+
+    def __init__(self) -> None:
+        self.keep_warm = False  # whether frameworks stay imported for the next model of a batch
+        self._idle: dict[str, list[Worker]] = defaultdict(list)
+        self._busy: set[Worker] = set()
+        self._turns = {kind: threading.Lock() for kind in FRAMEWORKS}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def warm(self, *kinds: str) -> None:
+        """Start importing now, while something else is happening."""
+        with self._lock:
+            for kind in kinds:
+                in_use = kind in self._turns and self._turns[kind].locked()
+                if not (self._idle[kind] or in_use or self._closed):
+                    self._idle[kind].append(Worker(kind))
+
+    def call(self, kind: str, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
+        with self.borrow(kind) as worker:
+            return worker.call(
+                partial(function, **options) if options else function,
+                arguments,
+                deadline.get(),
+                worker.default_memory_cap(),
+            )
+
+    @contextmanager
+    def borrow(self, kind: str, use_up: bool = False) -> Iterator[Worker]:
+        turn: AbstractContextManager[object] = self._turns.get(kind, nullcontext())
+        with turn:
+            with self._lock:
+                if self._closed:
+                    raise ColdchainError("The run was stopped.")
+                idle = self._idle[kind] = [worker for worker in self._idle[kind] if worker.alive]
+                worker = idle.pop() if idle else Worker(kind)
+                self._busy.add(worker)
+            try:
+                yield worker
+            finally:
+                if use_up:
+                    worker.kill()
+                with self._lock:
+                    self._busy.discard(worker)
+                    self._idle[kind].append(worker)
+
+    def available_memory(self) -> int:
+        """For these workers, so with what they hold already."""
+        with self._lock:
+            workers = self._all()
+        return memory.available(held=sum(worker.memory() for worker in workers))
+
+    def rest(self, kind: str) -> None:
+        """This model is done with a framework: give its memory back."""
+        with self._lock:
+            resting = [] if self.keep_warm else self._idle.pop(kind, [])
+        for worker in resting:
+            worker.kill()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            workers = self._all()
+        for worker in workers:
+            worker.kill()
+
+    def _all(self) -> list[Worker]:
+        return [*self._busy, *(worker for idle in self._idle.values() for worker in idle)]
