@@ -14,7 +14,8 @@ from coldchain.releases import manifest
 from coldchain.releases.history import Pointer
 from coldchain.store.filesystems import is_local, open_url
 from coldchain.store.home import scratch
-from coldchain.targets.tfjs.serving import Site
+from coldchain.targets.tfjs import packages
+from coldchain.targets.web.serving import Site
 
 
 def locate(place: str, overrides: Sequence[str]) -> str:
@@ -41,7 +42,7 @@ def serving(url: str, port: int) -> Iterator[str]:
         except Exception as error:
             raise explain(error) from error
         try:
-            site = Site("preview.html", {"release": folder}, port)
+            site = Site(packages.SCRIPTS / "preview.html", packages.served() | {"release": folder}, port)
         except OSError as error:
             raise ColdchainError(f"Port {port} cannot be used: {error.strerror}. Choose another `--port`.") from None
         with site:

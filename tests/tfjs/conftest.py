@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from coldchain.targets.tfjs import chromium
+from coldchain.targets.web import chromium
 from coldchain.tensorflow.startup import import_tensorflow
 
 if importlib.util.find_spec("tensorflowjs"):

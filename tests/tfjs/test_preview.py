@@ -18,7 +18,7 @@ from coldchain.releases import previewing
 from coldchain.releases.publishing import publish
 from coldchain.store import blobs
 from coldchain.store.home import scratch
-from coldchain.targets.tfjs.chromium import Chromium
+from coldchain.targets.web.chromium import Chromium
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,7 @@ from coldchain.store import blobs
 from coldchain.targets.base import Plan
 from coldchain.targets.tfjs import TFJS, catalog, packages, shards
 from coldchain.targets.tfjs.options import TFJSTarget
-from coldchain.targets.tfjs.serving import Site
+from coldchain.targets.web.serving import Site
 
 FORMAT, TARGET = TFJS(), TFJSTarget(format="tfjs")
 WEIGHTS = np.random.default_rng(0).normal(size=(2, 200, 100)).astype(np.float32)
@@ -37,7 +37,7 @@ def dense(*weights):
 
 def in_plain_tfjs(folder, script):
     """What `script` returns, given a `model` that `loadGraphModel(url)` has loaded."""
-    with Site("webgl.html", {"model": folder}) as site:
+    with Site(packages.SCRIPTS / "webgl.html", {"model": folder}) as site:
         program = f"""
             const load = (part) => require({json.dumps(str(packages.setup()))} + "/tfjs-" + part);
             const tf = load("core");

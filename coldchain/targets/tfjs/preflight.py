@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from coldchain.core.errors import ColdchainError, UnsupportedError
 from coldchain.core.records import Traced
-from coldchain.targets.tfjs import chromium, packages
 from coldchain.targets.tfjs.options import TFJSTarget
+from coldchain.targets.web import chromium, npm
 
 CPU_BY_DEFAULT_UP_TO = 20_000_000
 """Bytes of weights. The cpu backend is some 40 times slower than wasm."""
@@ -29,9 +29,9 @@ def check(target: TFJSTarget, traced: Traced) -> None:
             "help, since weights are widened as they load. Set `backends: [cpu]` on this target."
         )
     if "webgl" in chosen:
-        chromium.find()
+        chromium.find("webgl")
     if set(chosen) != {"webgl"}:
-        packages.program("node")
+        npm.program("node", "TF.js")
     if target.writer == "tensorflowjs":
         _check_official_writer(traced)
 

@@ -13,9 +13,10 @@ from coldchain.core.errors import GateError
 from coldchain.store.arrays import Array, Arrays
 from coldchain.targets.base import Answer, Runtime
 from coldchain.targets.tfjs import dtypes, packages, reading
-from coldchain.targets.tfjs.chromium import Chromium
-from coldchain.targets.tfjs.pipes import Child
-from coldchain.targets.tfjs.serving import Site
+from coldchain.targets.web import npm
+from coldchain.targets.web.chromium import Chromium
+from coldchain.targets.web.pipes import Child
+from coldchain.targets.web.serving import Site
 
 
 def start(backend: str) -> Runtime:
@@ -60,7 +61,8 @@ class Session(Runtime):
 class InNode(Session):
     def __init__(self, backend: str) -> None:
         super().__init__(backend)
-        command = [packages.program("node"), str(packages.SCRIPTS / "node.cjs"), str(packages.setup()), backend]
+        node = npm.program("node", "TF.js")
+        command = [node, str(packages.SCRIPTS / "node.cjs"), str(packages.setup()), backend]
         self._child = Child("Node.js", command, b"\n")
 
     @property
@@ -81,8 +83,8 @@ class InNode(Session):
 class InChromium(Session):
     def __init__(self, backend: str) -> None:
         super().__init__(backend)
-        self._site = Site("webgl.html", {})
-        self._browser = Chromium()
+        self._site = Site(packages.SCRIPTS / "webgl.html", packages.served())
+        self._browser = Chromium(backend)
         self._browser.visit(self._site.url)
 
     @property

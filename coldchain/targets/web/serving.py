@@ -9,8 +9,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-from coldchain.targets.tfjs import packages
-
 CONTENT_TYPES = {
     ".html": "text/html; charset=utf-8",
     ".js": "text/javascript",
@@ -21,13 +19,13 @@ CONTENT_TYPES = {
 
 
 class Site(ThreadingHTTPServer):
-    """Serves `page` at `/`, TF.js and our scripts, and each of `folders` under its name, until it is closed."""
+    """Serves `page` at `/` and each of `folders` under its name, until it is closed."""
 
     request_queue_size = 64
 
-    def __init__(self, page: str, folders: Mapping[str, Path], port: int = 0) -> None:
-        self.page = packages.SCRIPTS / page
-        self.folders = {"tfjs": packages.setup(packages.FOR_BROWSER), "scripts": packages.SCRIPTS, **folders}
+    def __init__(self, page: Path, folders: Mapping[str, Path], port: int = 0) -> None:
+        self.page = page
+        self.folders = dict(folders)
         self._thread = threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True)
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/"

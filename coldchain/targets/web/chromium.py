@@ -7,7 +7,7 @@ import tempfile
 from typing import Any
 
 from coldchain.core.errors import ColdchainError, TransientError
-from coldchain.targets.tfjs.pipes import Child
+from coldchain.targets.web.pipes import Child
 
 NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 FLAGS = (
@@ -16,23 +16,24 @@ FLAGS = (
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     # Software rendering gives the same answers on every machine, however long one shader takes.
     *("--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-gpu-watchdog"),
+    *("--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"),
 )
 
 
-def find() -> str:
+def find(backend: str) -> str:
     if found := next(filter(None, map(shutil.which, NAMES)), None):
         return found
     raise ColdchainError(
-        "The webgl backend is validated in Chromium, which is not on the PATH. "
-        "Install it (`apt install chromium`), or take `webgl` out of `backends`."
+        f"The {backend} backend is validated in Chromium, which is not on the PATH. "
+        f"Install it (`apt install chromium`), or take `{backend}` out of `backends`."
     )
 
 
 class Chromium:
-    def __init__(self) -> None:
+    def __init__(self, backend: str = "webgl") -> None:
         self._profile = tempfile.TemporaryDirectory(prefix="coldchain-chromium-", ignore_cleanup_errors=True)
         as_root = ["--no-sandbox"] if os.geteuid() == 0 else []  # Chromium has no sandbox for root
-        command = [find(), *FLAGS, *as_root, f"--user-data-dir={self._profile.name}"]
+        command = [find(backend), *FLAGS, *as_root, f"--user-data-dir={self._profile.name}"]
         # Chromium reads commands from descriptor 3 and answers on 4.
         self._child = Child("Chromium", ["sh", "-c", 'exec "$@" 3<&0 4>&1 >&2', "sh", *command], b"\0")
         self._ids = itertools.count(1)

@@ -1,0 +1,1 @@
+"""What formats that run in JavaScript share: npm packages, a server on this machine, and Chromium."""
