@@ -2,7 +2,8 @@
 #
 #   prefect work-pool create coldchain --type process
 #   COLDCHAIN_PROJECT=$PWD prefect deploy --all --prefect-file deployments/prefect.yaml
-#   prefect worker start --pool coldchain
+#   prefect worker start --pool coldchain --work-queue default --limit 1
+#   prefect worker start --pool coldchain --work-queue moves
 #
 # Each worker needs coldchain installed, and the configs and model code at COLDCHAIN_PROJECT.
 name: coldchain
@@ -16,6 +17,10 @@ pull:
 definitions:
   pool: &pool
     name: coldchain
+  # A worker with no limit serves this queue, so that a rollback never waits behind a release.
+  moves: &moves
+    name: coldchain
+    work_queue_name: moves
 
 deployments:
   - name: nightly
@@ -34,9 +39,9 @@ deployments:
   - name: on-request
     description: Go back to an earlier release, and hold it.
     entrypoint: coldchain.flows.rollback.rollback
-    work_pool: *pool
+    work_pool: *moves
 
   - name: on-request
     description: Make a release live, and end the hold.
     entrypoint: coldchain.flows.rollback.promote
-    work_pool: *pool
+    work_pool: *moves

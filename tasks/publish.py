@@ -1,15 +1,16 @@
 from coldchain.core.records import Candidate, Published
 from coldchain.releases import accuracy, publishing
+from coldchain.releases.destinations import POLICY
 from coldchain.tasks.stage import Step, stage
 
 
-@stage("publish", retries=5, retry_delay=2, timeout=3600, listed=False)
+@stage("publish", **POLICY.model_dump(), listed=False)
 def compare_with_live(step: Step, candidate: Candidate) -> Candidate:
     """Run the live release on today's labelled examples, and stop a target that is clearly less accurate."""
     return accuracy.compared_with_live(step.pool, step.config, candidate)
 
 
-@stage("publish", retries=5, retry_delay=2, timeout=3600)
+@stage("publish", **POLICY.model_dump())
 def publish(step: Step, candidate: Candidate) -> Published | None:
     """Upload the release and make it live. The destination is the cache: what it holds is not sent again."""
     published = step.pool.call("plain", publishing.publish, step.config, candidate)

@@ -10,12 +10,12 @@ from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from prefect.states import Completed
-from prefect.utilities.math import clamped_poisson_interval
 
 from coldchain.config.schema import RetryPolicy, Stage
 from coldchain.core import progress, versions
 from coldchain.core.errors import TransientError, explain
 from coldchain.core.records import Record, digest_of
+from coldchain.core.retrying import JITTER, with_retries
 from coldchain.pipeline.outcome import StageRun
 from coldchain.pipeline.run import Run, watcher
 from coldchain.store import cache
@@ -24,9 +24,6 @@ from coldchain.workers.pool import deadline
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
-
-JITTER = 0.3
-LONGEST_DELAY = 600
 
 
 class Step:
@@ -68,9 +65,8 @@ class StageTask(Generic[P, T]):
 
     def _run(self, part: str | None, run: Run, /, *arguments: Any) -> T:
         step, started, ended = Step(run, self.stage, part), time.time(), None
-        chosen = run.config.stages.get(self.stage, RetryPolicy()).model_dump(exclude_none=True)
-        policy = self.policy.model_copy(update=chosen)
-        delays = [min((policy.retry_delay or 0) * 2**retry, LONGEST_DELAY) for retry in range(policy.retries or 0)]
+        policy = self.policy.with_choices(run.config.stages.get(self.stage))
+        delays = policy.delays
 
         def attempt(*inputs: Any) -> T:
             return copy_context().run(self._attempt, step, policy, inputs)
@@ -81,7 +77,7 @@ class StageTask(Generic[P, T]):
             if FlowRunContext.get():
                 result = self._as_task(step, attempt, delays, arguments)
             else:
-                result = _with_retries(partial(attempt, *arguments), delays)
+                result = with_retries(partial(attempt, *arguments), delays)
             seconds = round(time.time() - started, 3)
             ended = StageRun(
                 stage=self.stage,
@@ -145,13 +141,3 @@ def stage(
     """The numbers are the defaults, which `stages:` in the config overrides."""
     policy = RetryPolicy(retries=retries, retry_delay=retry_delay, timeout=timeout)
     return lambda body: StageTask(name, policy, body, listed)
-
-
-def _with_retries(attempt: Callable[[], T], delays: list[float]) -> T:
-    """What Prefect's engine does, for a run with no server."""
-    for delay in delays:
-        try:
-            return attempt()
-        except TransientError:
-            time.sleep(delay and clamped_poisson_interval(delay, JITTER))
-    return attempt()

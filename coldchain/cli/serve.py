@@ -37,12 +37,12 @@ def _serve(configs: "dict[Path, Config]", overrides: list[str], with_rollback: b
     from coldchain.flows import server, serving
 
     served = [each for file in configs for each in serving.deployments(file, configs[file], overrides, with_rollback)]
-    with server.connected(port) as address, serving.registered(served) as runner:
+    with server.connected(port) as address, serving.registered(served) as runners:
         for config in configs.values():
             when = f"{config.schedule.cron} ({config.schedule.timezone})" if config.schedule else "on request only"
             print(f"{config.name}: {when}")
         print(f"Prefect UI: {redact(address)}\nCtrl-C stops serving and pauses the schedules.", flush=True)
-        serving.run(runner)
+        serving.run(runners)
 
 
 def _loadable(patterns: list[str], overrides: list[str]) -> "dict[Path, Config]":

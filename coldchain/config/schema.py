@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -33,6 +33,7 @@ from coldchain.targets.options import Target
 
 Stage = Literal["fetch", "convert", "freeze", "optimize", "quantize", "validate", "publish"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
+LONGEST_DELAY = 600
 
 DType = Literal[
     "float32", "float64", "float16", "bfloat16", "int32", "int64", "int16", "int8",
@@ -186,6 +187,8 @@ class EntryPoint(Options):
 class Publish(Options):
     to: Location
     """A path or fsspec URL. Releases go to `<to>/<name>/`."""
+    approval: Literal["auto", "manual"] = "auto"
+    """With `manual`, every new release is uploaded and waits for `coldchain promote`."""
     max_accuracy_drop: Ratio | None = Field(None, ge=0, le=1)
     """With `labels`, how far accuracy may fall below the live release's. Default: 0.02, or more with few examples."""
 
@@ -206,6 +209,13 @@ class RetryPolicy(Options):
     """Seconds before the first retry. It doubles each time, with jitter."""
     timeout: Seconds | None = Field(None, gt=0)
     """Seconds that one attempt may take before its worker is killed."""
+
+    def with_choices(self, chosen: "RetryPolicy | None") -> Self:
+        return self.model_copy(update=chosen.model_dump(exclude_none=True)) if chosen else self
+
+    @property
+    def delays(self) -> list[float]:
+        return [min((self.retry_delay or 0) * 2**retry, LONGEST_DELAY) for retry in range(self.retries or 0)]
 
 
 def target_options() -> dict[str, type[Target]]:

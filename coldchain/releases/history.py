@@ -67,7 +67,7 @@ class History(Record):
         return first
 
     def after(self, action: Action, release: str, **details: Any) -> Self:
-        event = Event(at=datetime.now(UTC).replace(microsecond=0), action=action, release=release, **details)
+        event = Event(at=datetime.now(UTC), action=action, release=release, **details)
         return self.model_copy(update={"events": (*self.events, event)})
 
     def to_json(self) -> bytes:

@@ -33,7 +33,7 @@ def publish(config: Config, candidate: Candidate) -> Published | None:
 
         def decide(past: History, _served: str | None) -> History:
             nonlocal reason
-            reason = None if past.live == release else _reason_to_wait(destination, past, candidate, manifest)
+            reason = None if past.live == release else _reason_to_wait(config, destination, past, candidate, manifest)
             past = past.model_copy(update={"checked": tuple(dict.fromkeys([*past.checked, *checks]))})
             return _with_run(past, destination, release, candidate, reason)
 
@@ -48,8 +48,12 @@ def publish(config: Config, candidate: Candidate) -> Published | None:
     return Published(release=release, status="released" if wrote or before != release else "unchanged", url=url)
 
 
-def _reason_to_wait(destination: Destination, history: History, candidate: Candidate, manifest: Manifest) -> str | None:
+def _reason_to_wait(
+    config: Config, destination: Destination, history: History, candidate: Candidate, manifest: Manifest
+) -> str | None:
     reasons = []
+    if config.publish and config.publish.approval == "manual":
+        reasons.append("It needs approval: `publish.approval` is manual.")
     if history.held:
         reasons.append(HELD)
     if ordering.overtakes(history, destination.url, history.live, candidate.began):
@@ -57,8 +61,8 @@ def _reason_to_wait(destination: Destination, history: History, candidate: Candi
     live = contents.manifest_if_sound(destination, history.live)
     if live and (breaks := compatibility.breaks(destination, live, manifest)):
         reasons.append("\n  ".join([f"It would break callers of the live release, {history.live}:", *breaks]))
-    if candidate.baseline and not reasons:
-        if candidate.baseline.release != history.live:
+    if candidate.baseline:
+        if candidate.baseline.release != history.live and not reasons:
             raise _BaselineReplaced
         reasons += candidate.baseline.failures
     return "\n".join(reasons) or None

@@ -37,10 +37,9 @@ def switch(
         served, _ = read_pointer(destination)
         stored, document = read_history(destination)
         history = decide(as_served(stored, served), served)
-        assert history.live
         manifest = uploaded if uploaded and uploaded.release == history.live else None
         # A run under a hold leaves the live models alone, unless it has a change to finish or a lost race to mend.
-        if manifest is None and (not uploaded or lost or history.live != served):
+        if history.live and manifest is None and (not uploaded or lost or history.live != served):
             manifest = contents.whole_manifest(destination, history.live)
         with suppress(Conflict), _live_models(config, destination, manifest):
             if history != stored:

@@ -19,6 +19,7 @@ from operations.project import Project, computed, eventually
 
 from coldchain.config.schema import STAGES
 from coldchain.releases import operating
+from coldchain.workers.admission import models_at_once
 
 PREFECT_YAML = Path(__file__).parents[2] / "deployments" / "prefect.yaml"
 ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
@@ -60,7 +61,12 @@ class Served:
         return self.ask(f"deployments/name/{name}")
 
     def trigger(self, name, **parameters):
-        started = self.ask(f"deployments/{self.deployment(name)['id']}/create_flow_run", {"parameters": parameters})
+        return self.ended(self.request(name, **parameters))
+
+    def request(self, name, **parameters):
+        return self.ask(f"deployments/{self.deployment(name)['id']}/create_flow_run", {"parameters": parameters})
+
+    def ended(self, started):
         return eventually(lambda: (run := self.ask(f"flow_runs/{started['id']}"))["state_type"] in ENDED and run)
 
     def of_run(self, kind, run):
@@ -157,6 +163,24 @@ def test_a_schedule_releases_and_a_rollback_survives_it_until_promote(served, pr
     project.assert_serves_its_weights()
 
 
+@pytest.mark.slow
+def test_a_rollback_does_not_wait_behind_releases(served, projects):
+    project, go_on = projects["manual"], projects["manual"].folder / "go-on"
+    first = project.run()["release"]
+    project.train()
+    project.run()
+    waiting = f"import os, time\nwhile not os.path.exists({str(go_on)!r}): time.sleep(0.2)\nfrom model import apply\n"
+    (project.folder / "slow.py").write_text(waiting)
+    slow = {"overrides": ["source.model=slow.py:apply"], "publish": False}
+    runs = [served.request("release/manual", **slow) for _ in range(models_at_once() + 1)]
+    try:
+        assert served.trigger("rollback/manual")["state_type"] == "COMPLETED"
+        assert project.whole_live_release() == first
+    finally:
+        go_on.touch()
+    assert {served.ended(run)["state_type"] for run in runs} == {"COMPLETED"}
+
+
 def test_a_batch_runs_on_two_dask_workers_that_share_only_the_store(served, gcs, tmp_path):
     from distributed import LocalCluster
 
@@ -189,9 +213,11 @@ def test_prefect_yaml_runs_on_a_process_worker(served, tmp_path):
     ):
         with running("prefect", *command, cwd=tmp_path, **settings) as process:
             assert process.wait(400) == 0, settings["log"].read_text()
+    unserved = served.request("rollback/on-request", config=str(project.file))
     with running("prefect", "worker", "start", "--pool", "coldchain", cwd=tmp_path.parent, **settings):
         run = served.trigger("batch/nightly")
         assert served.status(run) == "released"
+        assert "Nothing was serving" in served.ended(unserved)["state"]["message"]
         assert eventually(lambda: any("publish" in task["name"] for task in served.of_run("task_runs", run)))
     project.assert_serves_its_weights()
     assert all(served.deployment(f"{flow}/on-request") for flow in ("release", "rollback", "promote"))
@@ -204,13 +230,17 @@ def test_ctrl_c_pauses_the_schedules_and_serving_again_resumes_them(served, tmp_
         deployment = served.deployment("release/yearly")
         return not deployment["paused"] and deployment["schedules"][0]["active"]
 
+    unserved = []
     for _ in range(2):
-        with running("coldchain", "serve", project.file, log=log, PREFECT_API_URL=served.api) as process:
+        command = ("coldchain", "serve", project.file, "--with-rollback")
+        with running(*command, log=log, PREFECT_API_URL=served.api) as process:
             assert Served(process, log).ui == served.ui
             eventually(lambda: served.deployment("release/yearly")["status"] == "READY" and active())
+            assert all(served.ended(run)["state_type"] == "CANCELLED" for run in unserved)
             process.send_signal(signal.SIGINT)
             assert process.wait(60) == 0
         assert not active()
+        unserved = [served.request("rollback/yearly")]
         assert "Traceback" not in log.read_text()
 
 

@@ -1,16 +1,32 @@
 """The folder that holds one model's releases, on each kind of storage."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
-from coldchain.config.schema import Config
+from coldchain.config.schema import Config, RetryPolicy
 from coldchain.core.errors import ColdchainError, ConfigError, explain
 from coldchain.core.redaction import redact
+from coldchain.core.retrying import with_retries
 from coldchain.releases.destinations.base import Destination
 from coldchain.releases.destinations.gcs import Bucket
 from coldchain.releases.destinations.local import Folder
 from coldchain.store.filesystems import is_local, open_url
+
+T = TypeVar("T")
+
+POLICY = RetryPolicy(retries=5, retry_delay=2, timeout=3600)
+
+
+def with_destination(config: Config, work: Callable[[Destination], T]) -> T:
+    """For commands that are not stages. They retry as the publish stage does."""
+
+    def attempt() -> T:
+        with opened(config) as destination:
+            return work(destination)
+
+    return with_retries(attempt, POLICY.with_choices(config.stages.get("publish")).delays)
 
 
 @contextmanager
