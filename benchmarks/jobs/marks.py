@@ -8,6 +8,8 @@ from benchmarks.bench import Bench, Job, examples_for, targets
 from benchmarks.measuring import MB, Measured
 from benchmarks.report import Row, cost, stage_rows
 
+SEEDED_BUDGET = 1.0  # seeded weights give nearly one answer to all inputs, so the default would start a search
+
 
 @dataclass(frozen=True)
 class Mark:
@@ -33,10 +35,17 @@ class Mark:
 
 
 def convert(
-    bench: Bench, name: str, format: str, mark: Mark, modes: tuple[str, ...] = ("none",), again: Mark | None = None
+    bench: Bench,
+    name: str,
+    format: str,
+    mark: Mark,
+    modes: tuple[str, ...] = ("none",),
+    again: Mark | None = None,
+    nightly: Mark | None = None,
 ) -> Iterator[Row]:
     job, workload = f"{name} to {format}", bench.workload(name)
-    config = bench.write_config(workload.config(examples_for(modes)), targets(format, modes))
+    wanted = targets(format, modes, **({"max_error": SEEDED_BUDGET} if len(modes) > 1 else {}))
+    config = bench.write_config(workload.config(examples_for(modes)), wanted)
     ours = bench.ours(config)
     official = [] if bench.ours_only else [bench.official(workload, format, modes)]
     yield mark.judge(job, ours, official)
@@ -45,6 +54,10 @@ def convert(
         ours = bench.ours(config)
         yield again.judge(f"{job}, nothing changed", ours, official)
         yield from stage_rows(f"{job}, nothing changed", ours)
+    if nightly:
+        ours = bench.ours(bench.write_config(bench.workload(name, seed=1).config(), wanted))
+        yield nightly.judge(f"{job}, a new checkpoint", ours, official)
+        yield from stage_rows(f"{job}, a new checkpoint", ours)
 
 
 def batch(bench: Bench) -> Iterator[Row]:
@@ -58,12 +71,16 @@ def batch(bench: Bench) -> Iterator[Row]:
 
 JOBS: dict[str, Job] = {
     "small_cnn/tfjs": partial(convert, name="small_cnn", format="tfjs", mark=Mark(1)),
-    "small_cnn/tflite": partial(convert, name="small_cnn", format="tflite", mark=Mark(1)),
-    "resnet50/tfjs": partial(convert, name="resnet50", format="tfjs", mark=Mark(3, 1 / 2)),
+    "small_cnn/tflite": partial(convert, name="small_cnn", format="tflite", mark=Mark(1), nightly=Mark(2, 1 / 2)),
+    "resnet50/tfjs": partial(convert, name="resnet50", format="tfjs", mark=Mark(3, 1 / 2), nightly=Mark(8, 1 / 4)),
     "resnet50/tflite": partial(
         convert, name="resnet50", format="tflite", mark=Mark(3, 1), modes=("none", "float16", "dynamic", "int8")
     ),
-    "encoder_base/tfjs": partial(convert, name="encoder_base", format="tfjs", mark=Mark(5, 1 / 4), again=Mark(15)),
-    "encoder_base/tflite": partial(convert, name="encoder_base", format="tflite", mark=Mark(2.5, 1 / 2)),
+    "encoder_base/tfjs": partial(
+        convert, name="encoder_base", format="tfjs", mark=Mark(5, 1 / 4), again=Mark(15), nightly=Mark(9, 1 / 8)
+    ),
+    "encoder_base/tflite": partial(
+        convert, name="encoder_base", format="tflite", mark=Mark(2.5, 1 / 2), nightly=Mark(5, 1 / 4)
+    ),
     "batch": batch,
 }
