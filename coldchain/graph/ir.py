@@ -52,7 +52,7 @@ class Value:
         """The shape, if no part of it is dynamic."""
         if self.inferred_shape is None or None in self.inferred_shape:
             return None
-        return tuple(size or 0 for size in self.inferred_shape)
+        return self.inferred_shape  # type: ignore[return-value]
 
     @property
     def size(self) -> int | None:
@@ -96,8 +96,13 @@ class Node:
 
     @property
     def functions(self) -> list[Graph]:
-        values = (item for attr in self.attrs.values() for item in (attr if type(attr) is list else [attr]))
-        return [value for value in values if isinstance(value, Graph)]
+        found = []
+        for attr in self.attrs.values():
+            if type(attr) is Graph:
+                found.append(attr)
+            elif type(attr) is list and attr and type(attr[0]) is Graph:
+                found += attr
+        return found
 
     def __repr__(self) -> str:
         return f"{self.op}{self.inputs} -> {[(out.dtype, out.inferred_shape) for out in self.outputs]}"
@@ -124,7 +129,8 @@ class Graph:
                 yield from function.graphs()
 
     def all_nodes(self) -> list[Node]:
-        return [node for graph in self.graphs() for node in graph.nodes()]
+        own = self.nodes()
+        return own + [inner for node in own for function in node.functions for inner in function.all_nodes()]
 
 
 @dataclass(eq=False)
@@ -153,13 +159,14 @@ def dialect(op: str) -> str:
 def in_order(ends: Sequence[Node]) -> list[Node]:
     """Depth-first, with a stack of its own: graphs are deeper than Python's recursion limit."""
     done: dict[Node, None] = {}
-    stack = [(node, False) for node in reversed(ends)]
+    stack: list[Node | tuple[Node]] = [*reversed(ends)]  # in a tuple once its operands are on their way
     while stack:
-        node, operands_done = stack.pop()
-        if operands_done:
-            done[node] = None
+        node = stack.pop()
+        if isinstance(node, tuple):
+            done[node[0]] = None
         elif node not in done:
-            stack.append((node, True))
-            stack.extend((operand, False) for operand in node.after)
-            stack.extend((value.node, False) for value in reversed(node.inputs))
+            stack.append((node,))
+            stack += node.after
+            for value in reversed(node.inputs):
+                stack.append(value.node)
     return list(done)

@@ -13,10 +13,10 @@ from coldchain.targets.registry import FORMATS
 
 
 def convert(config: Config, snapshot: Snapshot, traced: Traced) -> Converted:
-    stored = storage.save(frontend_for(config.source).convert(config, snapshot, traced))
-    program = storage.load(stored)
-    parameters.hide(parameters.of(program))
-    return Converted(model=stored, program=digest_of(storage.save(program)))
+    model = frontend_for(config.source).convert(config, snapshot, traced)
+    stored = storage.save(model)
+    parameters.hide(parameters.of(model))
+    return Converted(model=stored, program=digest_of(storage.save(model)))
 
 
 def freeze(converted: StoredModel) -> StoredModel:

@@ -23,7 +23,7 @@ def compute(session: Session, examples: list[Example]) -> Reference:
     # Weights are arguments, so a new checkpoint of the same architecture finds its program compiled.
     jax.config.update("jax_compilation_cache_dir", str(home("xla")))
     jax.config.update("jax_compilation_cache_max_size", COMPILED_BYTES)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
     weights = dict(
         zip(session.weights, jax.device_put([each.read() for each in session.weights.values()]), strict=True)
     )
