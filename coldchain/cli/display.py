@@ -60,6 +60,9 @@ def show_results(outcomes: Sequence[Outcome]) -> None:
             console.print(f"Constraints, outside which it raises: {', '.join(outcome.constraints)}")
         for line in _outputs(outcome):
             console.print(line, style="dim")
+        for target in outcome.targets:
+            for note in target.notes:
+                console.print(f"{target.name}: {note}")
         if outcome.reason:
             console.print(outcome.reason)
         if outcome.report:

@@ -128,16 +128,38 @@ class Trial(Record):
     kept: int
     size: int
     error: float
+    kl: float | None = None
+    effort: int = 0
+    relaxed: int = 0
+
+
+class Estimate(Record):
+    """A point on the curve that the precision search went by."""
+
+    size: int
+    error: float
+
+
+class Choices(Record):
+    """All that the precision search decides."""
+
+    mode: str
+    effort: int = 0  # of rounding: 1 scales channels, and 2 also rotates them and compensates errors
+    bits: dict[str, int] = {}  # of the layers that have more than the mode's
+    relaxed: dict[str, int] = {}  # 1: activations are rounded by their range on each call; 2: they stay float
 
 
 class Artifact(Record):
     """The files of one target, as they will be published."""
 
     files: Files
-    mode: str  # never "auto"
+    mode: str  # never "auto" or "fit"
     kept: list[str] = []  # layers left at higher precision
     layers: list[Layer] = []
+    choices: Choices | None = None
     trials: list[Trial] = []
+    curve: list[Estimate] = []
+    notes: list[str] = []  # for people: why it is larger, slower or more simply rounded than they may expect
 
     @property
     def size(self) -> int:

@@ -31,6 +31,7 @@ class TargetSummary(Record):
     url: str | None = None
     outputs: list[OutputError] = Field(default=[], repr=False)  # in its first runtime
     accuracy: float | None = None
+    notes: list[str] = []
 
     @property
     def description(self) -> str:

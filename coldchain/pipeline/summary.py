@@ -72,6 +72,7 @@ def _summaries(candidate: Candidate, url: str | None) -> list[TargetSummary]:
             passed=target.passed,
             url=url and f"{url}/{name}",
             outputs=target.measurements[0].outputs if target.measurements else [],
+            notes=target.artifact.notes,
             accuracy=min((each.correct / each.labelled for each in target.measurements if each.labelled), default=None),
         )
         for name, target in candidate.targets.items()

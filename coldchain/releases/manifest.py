@@ -105,6 +105,25 @@ class Trial(Record):
     kept: int
     size: int
     error: float
+    kl: float | None = None
+    effort: int = 0
+    relaxed: int = 0
+
+
+class Estimate(Record):
+    """A point on the curve that the precision search went by."""
+
+    size: int
+    error: float
+
+
+class Choices(Record):
+    """All that the precision search decides."""
+
+    mode: str
+    effort: int = 0  # of rounding: 1 scales channels, and 2 also rotates them and compensates errors
+    bits: dict[str, int] = {}  # of the layers that have more than the mode's
+    relaxed: dict[str, int] = {}  # 1: activations are rounded by their range on each call; 2: they stay float
 
 
 class Target(Record):
@@ -121,6 +140,9 @@ class Target(Record):
     kept_layers: list[str]  # at higher precision than `mode`
     worst_layers: list[Layer]
     trials: list[Trial]
+    choices: Choices | None = None
+    curve: list[Estimate] = []
+    notes: list[str] = []
     nodes_before: int
     nodes_after: int
     oldest_runtime: str
@@ -237,6 +259,9 @@ def _describe(target: Validated, config: Config) -> Target:
         kept_layers=artifact.kept,
         worst_layers=[Layer(**layer.model_dump()) for layer in worst[:LISTED_LAYERS]],
         trials=[Trial(**trial.model_dump()) for trial in artifact.trials],
+        choices=artifact.choices and Choices(**artifact.choices.model_dump()),
+        curve=[Estimate(**estimate.model_dump()) for estimate in artifact.curve],
+        notes=artifact.notes,
         nodes_before=target.nodes_before,
         nodes_after=target.nodes_after,
         oldest_runtime=target.oldest_runtime,

@@ -86,6 +86,20 @@ class Format(ABC, Generic[T]):
         Raises `UnsupportedError`, naming every op that is left over. Needs no TensorFlow.
         """
 
+    def usable_modes(self, target: T) -> dict[str, int]:
+        """Those that the precision search may use for this target."""
+        return self.modes
+
+    def relaxations(self, target: T, mode: str) -> Sequence[int]:
+        """The levels of `Plan.relaxed` that lessen this mode's error, the cheapest first."""
+        return ()
+
+    def noised(self, model: Model, names: Sequence[str]) -> Model:
+        """A legalized model with one more input, which adds noise to each of the named layers."""
+        from coldchain.quantization import noising, weights
+
+        return noising.noised(model, weights.find(model), weights.TENSORFLOW, names)
+
     def probed(self, model: Model) -> Model:
         """A legalized model whose outputs are the statistics that quantizing this one needs."""
         from coldchain.quantization import statistics, weights

@@ -36,7 +36,8 @@ class Budget(Record):
 def budget_of(target: Target) -> Budget:
     if target.max_error or target.max_kl:
         return Budget(max_error=target.max_error or math.inf, max_kl=target.max_kl or math.inf, is_default=False)
-    bits = 8 if target.quantize == "auto" else FORMATS[target.format].modes.get(target.quantize, 32)
+    modes = FORMATS[target.format].modes
+    bits = (modes | {"auto": 8, "fit": min(modes.values())}).get(target.quantize, 32)
     return Budget(max_error=DEFAULT_MAX_ERROR[bits], max_kl=DEFAULT_MAX_KL[bits], is_default=True, is_exact=bits == 32)
 
 

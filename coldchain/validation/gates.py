@@ -74,7 +74,7 @@ def error(evidence: Evidence) -> Verdict:
 
 def kl(evidence: Evidence) -> Verdict | None:
     budget = evidence.budget
-    outputs = [(seen, output) for seen in evidence.observations for output in seen.outputs()]
+    outputs = [(seen, output) for seen in evidence.observations for output in seen.judged_outputs()]
     judged = [pair for pair in outputs if pair[1].kl is not None and math.isfinite(budget.kl_for(pair[1]))]
     if not judged:
         if evidence.target.max_kl is None or any(math.isinf(output.error) for _, output in outputs):

@@ -60,7 +60,8 @@ def divergences(got: Array, want: Array, meaning: Meaning, exclusive: bool) -> A
 def cosines(got: Array, want: Array) -> Array:
     got, want = (np.nan_to_num(each.reshape(-1, want.shape[-1]).astype(np.float64)) for each in (got, want))
     sizes = np.linalg.norm(want, axis=1)
-    return np.asarray((got * want).sum(1) / np.maximum(np.linalg.norm(got, axis=1) * sizes, 1e-300))[sizes > 0]
+    products: Array = (got * want).sum(1) / np.maximum(np.linalg.norm(got, axis=1) * sizes, 1e-300)
+    return np.compress(sizes > 0, products)
 
 
 def top_classes(scores: Array, meaning: Meaning, binary: bool) -> Array:

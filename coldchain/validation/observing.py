@@ -43,7 +43,12 @@ class Observation(Record):
         return max((output.error for output in self.outputs(held_out)), default=0.0) if self.ran else math.inf
 
     def uses(self, budget: Budget, held_out: bool | None = None) -> float:
-        return budget.used_by(self.outputs(held_out)) if self.ran else math.inf
+        outputs = self.judged_outputs() if held_out is None else self.outputs(held_out)
+        return budget.used_by(outputs) if self.ran else math.inf
+
+    def judged_outputs(self) -> list[OutputError]:
+        """Rounding is fitted to the other examples, so a mean over all could flatter the held-out ones."""
+        return [*self.outputs(), *(output for output in self.outputs(held_out=True) if output.kl is not None)]
 
     def hardest(self, budget: Budget) -> list[Score]:
         return sorted(self.scores, key=lambda score: -budget.used_by(summaries([score])))

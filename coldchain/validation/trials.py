@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice, zip_longest
 from pathlib import Path
+from typing import TypeVar
 
 from coldchain.core.records import Example, Files, Meaning, Reference, Traced, digest_of
 from coldchain.store import blobs
@@ -15,6 +16,8 @@ from coldchain.validation.observing import Observation, observe
 from coldchain.validation.standard import Case, Standard
 from coldchain.workers.pool import WorkerPool, deadline
 from coldchain.workers.worker import MemoryCapError
+
+T = TypeVar("T")
 
 SEEDS = (1, -1, 2, -2)  # of nudges, in opposite pairs so that a near tie tips both ways
 MOST_NUDGED = 16  # examples
@@ -84,6 +87,15 @@ class TargetTester:
     def try_out(self, folder: Path, cases: Sequence[Case]) -> Observation:
         """Only the error, so one worker can serve trial after trial."""
         return self._run(folder, self.runtimes[0], cases, "trials", fresh=False)
+
+    def in_trial_worker(self, function: Callable[..., T], arguments: tuple[object, ...]) -> T | None:
+        """None if it needs more memory than there is."""
+        with self.pool.borrow("trials") as worker:
+            try:
+                return worker.call(function, arguments, deadline.get(), worker.default_memory_cap())
+            except MemoryCapError:
+                self.all_ran = False
+                return None
 
     def _run(self, folder: Path, runtime: str, cases: Sequence[Case], kind: str, fresh: bool) -> Observation:
         with self.pool.borrow(kind, use_up=fresh) as worker:

@@ -111,7 +111,7 @@ class _Moments:
         squares /= self.unit
         self.centre, self.count = centre, live.sum(0)
         self.second, self.fourth = squares.sum(0), np.square(squares).sum(0)
-        self.outside = (live & ((samples < 0) | (samples > 1))).any(0)
+        self.outside = ((samples < 0) | (samples > 1)).sum(0)
 
     def channels(self, axis: int, fallback: float) -> Channels:
         def total(array: Array) -> Array:

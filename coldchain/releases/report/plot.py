@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, replace
 
 from coldchain.core.units import size_text
-from coldchain.releases.manifest import Manifest
+from coldchain.releases.manifest import Estimate, Manifest, Target
 from coldchain.releases.report.wording import error_text
 
 HEIGHT = 240
@@ -29,6 +29,7 @@ class Series:
     point: Point
     budget_y: float
     trials: list[Point]
+    curve: list[Point]
     before: Point | None
     label_y: float
 
@@ -51,6 +52,7 @@ def size_against_error(manifest: Manifest, previous: Manifest | None) -> Plot | 
     pairs = [(target.size, target.max_error) for target in targets.values() if math.isfinite(target.max_error)]
     pairs += [(each.size, each.error) for each in (*targets.values(), *earlier.values()) if each.error is not None]
     pairs += [(trial.size, trial.error) for target in targets.values() for trial in target.trials]
+    pairs += [(each.size, each.error) for target in targets.values() for each in _curve(target)]
 
     step, widest = _size_axis(max(manifest.source.weight_bytes, *(size for size, _ in pairs), 10))
     exponents = [_exponent(error) for _, error in pairs]
@@ -76,8 +78,9 @@ def size_against_error(manifest: Manifest, previous: Manifest | None) -> Plot | 
                 trials=[
                     point(trial.size, trial.error, f"{name}, {trial.mode} with {trial.kept} layers kept")
                     for trial in target.trials
-                    if (trial.mode, trial.size) != (target.mode, target.size)
+                    if (trial.size, trial.error) != (target.size, target.error)
                 ],
+                curve=[point(each.size, each.error, name) for each in _curve(target)],
                 before=point(before.size, before.error, f"{name} before") if before and before.measurements else None,
                 label_y=now.y,
             )
@@ -91,6 +94,11 @@ def size_against_error(manifest: Manifest, previous: Manifest | None) -> Plot | 
         source_x=round(100 * manifest.source.weight_bytes / widest, 2) or None,
         series=_with_labels_apart(series, height),
     )
+
+
+def _curve(target: Target) -> list[Estimate]:
+    """Without its far end, which would take most of the plot."""
+    return [each for each in target.curve if each.error >= (target.error or 0) / 10]
 
 
 def _exponent(error: float) -> float:

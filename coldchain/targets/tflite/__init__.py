@@ -49,6 +49,20 @@ class TFLite(Format[TFLiteTarget]):
 
         legalize(model)
 
+    def relaxations(self, target: TFLiteTarget, mode: str) -> Sequence[int]:
+        if "dynamic" not in self.usable_modes(target):
+            return ()
+        return {"int8": (1, 2), "dynamic": (2,)}.get(mode, ())
+
+    def noised(self, model: Model, names: Sequence[str]) -> Model:
+        from coldchain.quantization import noising, weights
+        from coldchain.targets.tflite import writing
+        from coldchain.targets.tflite.weights import OPERATORS
+
+        noisy = noising.noised(model, weights.find(model, OPERATORS), OPERATORS, names)
+        writing.translate(noisy)
+        return noisy
+
     def probed(self, model: Model) -> Model:
         from coldchain.quantization import statistics, weights
         from coldchain.targets.tflite import calibrating, writing
