@@ -10,7 +10,7 @@ from coldchain.targets.registry import FORMATS
 Findings = Iterator[tuple[Keys, str, Keys | None]]
 """Where, what is wrong, and the key whose absence is the cause."""
 
-_KINDS = ("model", "saved_model", "keras")
+_KINDS = ("model", "saved_model", "keras", "jax_export")
 _KIND_OF = {
     "checkpoint": "model",
     "args": "model",

@@ -62,10 +62,12 @@ class Source(Options):
     """The SavedModel's signatures to release. Default: `serving_default`, or its only one."""
     keras: Location | None = None
     """A `.keras` or `.h5` file, in place of `checkpoint` and `model`."""
+    jax_export: Location | None = None
+    """A file that `jax.export` serialized, in place of `checkpoint` and `model`."""
 
     @property
     def url(self) -> str | None:
-        return self.checkpoint or self.saved_model or self.keras
+        return self.checkpoint or self.saved_model or self.keras or self.jax_export
 
 
 def _type_name(given: object) -> str:

@@ -16,7 +16,7 @@ from coldchain.sources import checkpoints, fetching
 from coldchain.sources.checkpoints import tensors
 from coldchain.sources.listing import Entry, look_up
 from coldchain.sources.tensorflow import KerasFrontend, SavedModelFrontend, binding
-from coldchain.sources.tensorflow.frontends import COMPILED, TensorFlowFrontend
+from coldchain.sources.tensorflow.frontends import TensorFlowFrontend
 from coldchain.store.filesystems import open_url
 from coldchain.store.home import scratch
 from coldchain.targets.registry import FORMATS
@@ -165,8 +165,8 @@ def _source(frontend: TensorFlowFrontend, snapshot: Snapshot, request: binding.R
     optimized = stages.optimized(conversion.model)
 
     def legalize(name: str) -> None:
-        if conversion.compiled and name != "saved_model":
-            raise ColdchainError(f"{COMPILED}.")
+        if conversion.unread and name != "saved_model":
+            raise ColdchainError(conversion.unread)
         _check(name, traced)
         stages.legalize(optimized, name)
 

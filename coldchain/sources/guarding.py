@@ -7,7 +7,7 @@ from typing import Any
 
 from coldchain.core.records import TensorSpec
 from coldchain.graph import checks, ops
-from coldchain.graph.ir import Graph, Value
+from coldchain.graph.ir import Graph, Node, Value
 from coldchain.sources import sizes
 
 
@@ -38,22 +38,29 @@ def guard(
     graph: Graph, inputs: Mapping[str, TensorSpec], constraints: Sequence[str], tied: Sequence[str] | None = None
 ) -> None:
     """Check the constraints, and that axes with one word are equal: for all words, or for the `tied` ones."""
-    size_of: dict[str, Any] = {}
-    first_seen: dict[str, str] = {}
+    axes: dict[str, tuple[str, int]] = {}
     for name, spec in inputs.items():
         for axis, word in enumerate(spec.shape or ()):
-            if isinstance(word, str):
-                size, place = ops.sizes(graph.inputs[name])[axis], f"axis {axis} of {name}"
-                if word not in size_of:
-                    size_of[word], first_seen[word] = size, place
-                elif tied is None or word in tied:
-                    message = f"The model needs {first_seen[word]} and {place} to have one size, {word}."
-                    graph.effects.append(checks.require(IN_GRAPH[ast.Eq](size_of[word], size), message))
-    for constraint in sizes.about(constraints, size_of):
-        if words := sorted(sizes.words(constraint)):
-            legend = " and ".join(f"{word} is {first_seen[word]}" for word in words)
-            condition = sizes.evaluate(constraint, size_of, IN_GRAPH)
-            graph.effects.append(checks.require(condition, f"The model needs {constraint}, where {legend}."))
+            is_repeated = isinstance(word, str) and axes.setdefault(word, (name, axis)) != (name, axis)
+            if is_repeated and (tied is None or word in tied):
+                first, first_axis = axes[str(word)]
+                same = IN_GRAPH[ast.Eq](ops.sizes(graph.inputs[first])[first_axis], ops.sizes(graph.inputs[name])[axis])
+                message = (
+                    f"The model needs axis {first_axis} of {first} and axis {axis} of {name} to have one size, {word}."
+                )
+                graph.effects.append(checks.require(same, message))
+    for constraint in sizes.about(constraints, axes):
+        if words := sizes.words(constraint):
+            graph.effects.append(check(graph, constraint, {word: axes[word] for word in words}))
+
+
+def check(graph: Graph, constraint: str, axes: Mapping[str, tuple[str, int]]) -> Node:
+    """`axes` has the input and the axis that each word stands for."""
+    size_of = {word: ops.sizes(graph.inputs[name])[axis] for word, (name, axis) in axes.items()}
+    legend = " and ".join(f"{word} is axis {axis} of {name}" for word, (name, axis) in sorted(axes.items()))
+    return checks.require(
+        sizes.evaluate(constraint, size_of, IN_GRAPH), f"The model needs {constraint}, where {legend}."
+    )
 
 
 def _as_value(size: ops.Size) -> Value:

@@ -74,9 +74,11 @@ def require_known(constraints: Sequence[str], entries: Sequence[Sequence[str]]) 
 
 def tidied(constraint: str) -> str:
     """`length - 1 <= 511` as `length <= 512`."""
-    if match := re.fullmatch(r"(\w+) ([+-]) (\d+) ([<>]=) (\d+)", constraint):
-        word, sign, offset, relation, bound = match.groups()
-        return f"{word} {relation} {int(bound) - int(sign + offset)}"
+    if match := re.fullmatch(r"(\w+|floordiv\(\w+, \d+\)) ([+-]) (\d+) ([<>]=) (\d+)", constraint):
+        size, sign, offset, relation, bound = match.groups()
+        return f"{size} {relation} {int(bound) - int(sign + offset)}"
+    if match := re.fullmatch(r"- (\w+|floordiv\(\w+, \d+\)) \+ (\d+) >= 0", constraint):
+        return f"{match[1]} <= {match[2]}"
     return constraint
 
 

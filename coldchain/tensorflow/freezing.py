@@ -1,5 +1,6 @@
 """Turn a model's variables into constants, with TensorFlow's own freezer."""
 
+import uuid
 from collections import defaultdict
 from typing import Any
 
@@ -39,7 +40,8 @@ def as_function(graph: Graph) -> Any:
     operands = [*inputs.values(), *(part for pair in zip(slots, groups, strict=True) for part in _unpacked(*pair))]
     call = Node(CALL, operands, [(value.dtype, None) for value in graph.outputs.values()], {"f": body})
 
-    writer = to_tensorflow.GraphDefWriter()
+    # The freezer alters loops and branches, and TensorFlow refuses two bodies under one name for as long as it runs.
+    writer = to_tensorflow.GraphDefWriter(function_prefix=f"frozen_{uuid.uuid4().hex}")
     exported = writer.add(Graph(inputs, dict(zip(graph.outputs, call.outputs, strict=True))))
     for function in exported.graph_def.library.function:
         function.attr["_noinline"].b = True

@@ -236,17 +236,6 @@ def test_state_in_another_signature_does_no_harm(tf, save, source):
     np.testing.assert_allclose(source(source=SAVED).run(x=X)["output_0"], X @ KERNEL, rtol=1e-5)
 
 
-def test_jax2tf_is_released_as_a_saved_model_only(tf, save, source):
-    from jax.experimental import jax2tf
-
-    kernel = tf.Variable(KERNEL)
-    function = jax2tf.convert(lambda w, x: x @ w, polymorphic_shapes=[None, "b, _"], with_gradient=False)
-    save(lambda x: function(kernel, x), kernel=kernel)
-    np.testing.assert_allclose(source(source=SAVED).check().run(x=X)["output_0"], X @ KERNEL, rtol=1e-5)
-    with pytest.raises(UnsupportedError, match=r"XlaCallModule.*source\.checkpoint.*web"):
-        source(source=SAVED, targets={"web": {"format": "tfjs"}})
-
-
 @pytest.mark.parametrize("file", ["saved_model.pb", "variables/variables.data-00000-of-00001"])
 def test_a_truncated_file_is_named(tf, save, source, tmp_path, file):
     kernel = tf.Variable(KERNEL)

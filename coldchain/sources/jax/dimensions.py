@@ -16,8 +16,9 @@ from typing import Any
 from coldchain.config.schema import Config
 from coldchain.core.errors import ColdchainError
 from coldchain.sources import examples, sizes, user_code
-from coldchain.sources.jax import branches, positions, windows
+from coldchain.sources.jax import branches, exports, positions, windows
 from coldchain.sources.jax.calling import Entry, TracedEntry
+from coldchain.sources.jax.lowering.stablehlo import NeedsConstraintError
 from coldchain.sources.jax.matching import listed
 from coldchain.sources.jax.models import Function
 from coldchain.sources.jax.symbols import COMPARISON, in_own_words, inequalities, symbols, unproved_reshapes
@@ -38,10 +39,12 @@ def trace(entry: Entry, config: Config, constraints: list[str]) -> TracedEntry:
     for _ in range(MOST_ATTEMPTS):
         try:
             program = entry.trace(symbols(entry.dimensions, constraints))
+            doubts = in_own_words(unproved_reshapes(program.jaxpr)) if entry.dimensions else ""
+        except NeedsConstraintError as error:
+            assumed = [exports.new_constraint(error, constraints)]
         except ModelCodeError as failure:
             assumed = search.cure(failure)
         else:
-            doubts = in_own_words(unproved_reshapes(program.jaxpr)) if entry.dimensions else ""
             assumed = (search.bound(doubts) or search.multiples(doubts)) if doubts else []
             if not entry.dimensions or not (assumed := assumed or search.allowed(windows.least_sizes(program.jaxpr))):
                 constraints += search.allowed(positions.bounds(program.jaxpr)) if entry.dimensions else []

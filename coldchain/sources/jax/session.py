@@ -8,10 +8,11 @@ from coldchain.config.schema import Config
 from coldchain.core.errors import TransientError
 from coldchain.core.records import Snapshot, Traced, digest_of
 from coldchain.graph import ops
-from coldchain.graph.ir import Graph, Model, Value
+from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model, Value
 from coldchain.sources import checkpoints, examples, fetching, guarding, sizes, user_code
 from coldchain.sources.checkpoints.tensors import Tensor
-from coldchain.sources.jax import dimensions, lowering, models, settling, weights
+from coldchain.sources.jax import dimensions, exports, lowering, models, settling, weights
+from coldchain.sources.jax.adapter import Adapter
 from coldchain.sources.jax.calling import Entry, TracedEntry
 from coldchain.store.arrays import Array
 
@@ -51,9 +52,14 @@ class Session:
         self.config = config
         self.constraints = list(config.constraints)
         self.programs: dict[str, TracedEntry] = {}
-        with fetching.opened(snapshot) if config.source.checkpoint else nullcontext() as path:
-            saved = checkpoints.read_tree(path) if path else None
-            entries = [Entry(name, config.entries[name], model) for name, model in models.load(config, saved).items()]
+        with fetching.opened(snapshot) if config.source.url else nullcontext() as path:
+            adapters: dict[str, Adapter] = {}
+            if path and config.source.jax_export:
+                config, adapters[DEFAULT_ENTRY] = exports.load(config, path)
+                self.config = config
+            else:
+                adapters = models.load(config, checkpoints.read_tree(path) if path else None)
+            entries = [Entry(name, config.entries[name], adapter) for name, adapter in adapters.items()]
             sizes.require_known(self.constraints, [entry.dimensions for entry in entries])
             for entry in entries:
                 self.programs[entry.name] = dimensions.trace(entry, config, self.constraints)

@@ -48,7 +48,7 @@ def annotated_classes(function: Callable[..., Any], skip: int) -> list[Any]:
 
 
 def named_outputs(result: Any, selection: dict[str, str] | None) -> dict[str, Any]:
-    found = list(_leaves(result, ()))
+    found = list(leaves(result))
     if not found:
         raise ColdchainError("The model returns nothing. Return an array, or a tuple or dict of arrays.")
     is_unnamed = isinstance(result, list | tuple) and not hasattr(result, "_fields")
@@ -67,7 +67,7 @@ def path_of(keys: Sequence[Any]) -> NamePath:
     return tuple(jax.tree_util.keystr([key], simple=True) for key in keys)
 
 
-def _leaves(value: Any, path: NamePath) -> Iterator[tuple[NamePath, Any]]:
+def leaves(value: Any, path: NamePath = ()) -> Iterator[tuple[NamePath, Any]]:
     """Unlike JAX, this also looks into mappings and dataclasses that are not registered as pytrees."""
     if isinstance(value, Mapping):
         children = [(str(key), child) for key, child in value.items()]
@@ -80,7 +80,7 @@ def _leaves(value: Any, path: NamePath) -> Iterator[tuple[NamePath, Any]]:
         yield path, value
         return
     for key, child in children:
-        yield from _leaves(child, (*path, key))
+        yield from leaves(child, (*path, key))
 
 
 def _as_array(name: str, value: Any) -> Any:

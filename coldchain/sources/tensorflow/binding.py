@@ -40,6 +40,17 @@ class Request(Record):
     entries: dict[str, Wishes] = {DEFAULT_ENTRY: Wishes()}
 
 
+class Need(Record):
+    """A constraint that the source turned out to have, before the inputs' axes have their words."""
+
+    constraint: str
+    axes: dict[str, tuple[str, int]]  # the input and axis that each word in it stands for
+
+    def in_words_of(self, signature: Signature) -> str:
+        words = {word: str((signature.inputs[name].shape or ())[axis]) for word, (name, axis) in self.axes.items()}
+        return re.sub(r"\w+", lambda found: words.get(found[0], found[0]), self.constraint)
+
+
 class Binding(Record):
     """One entry point, and the source's name for it and for each of its inputs and outputs."""
 
@@ -47,6 +58,8 @@ class Binding(Record):
     source: str
     inputs: dict[str, str]
     outputs: dict[str, str]
+    needs: list[Need] = []
+    unread: list[str] = []  # why a module from jax2tf stays as it is, which only TensorFlow can run
 
 
 def request_of(config: Config) -> Request:

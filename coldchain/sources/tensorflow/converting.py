@@ -10,8 +10,9 @@ from coldchain.graph import ops, rewriting
 from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.graph.rewriting import rewrite
 from coldchain.graph.table import LEAVES
-from coldchain.sources.tensorflow import assertions, binding, refusals, tables
-from coldchain.sources.tensorflow.binding import Binding, Request, Wishes
+from coldchain.sources import guarding
+from coldchain.sources.tensorflow import assertions, binding, exported, positions, refusals, tables
+from coldchain.sources.tensorflow.binding import Binding, Need, Request, Wishes
 from coldchain.sources.tensorflow.inlining import SAVED
 from coldchain.sources.tensorflow.opened import OpenedSource
 from coldchain.tensorflow import from_tensorflow, to_tensorflow
@@ -40,11 +41,19 @@ def convert(program: OpenedSource, request: Request) -> tuple[Model, dict[str, B
     for graph in model.entries.values():
         graph.effects += assertions.of_ensured_shapes(graph)
     rewriting.apply(model, [drop_known_shape, read_fixed_shape])
+    bindings = {}
+    for name, graph in model.entries.items():
+        is_exported = any(node.op == exported.CALL for node in graph.all_nodes())
+        needs, unread = exported.read_modules(graph) if is_exported else ([], [])
+        model.entries[name] = graph = _with_shapes(graph) if is_exported else graph
+        needs += positions.bounds(graph)
+        graph.effects += [guarding.check(graph, need.constraint, need.axes) for need in needs]
+        bindings[name] = entries[name].binding(graph, needs, unread)
     labels = {weight.node.name for weight in weights.values()}
     for node in (node for graph in model.entries.values() for node in graph.nodes()):
         if node.op == "Const" and node.name in labels and node.output.dtype != "string":
             node.op = "Variable"  # only now, because constants help shape inference
-    return model, {name: entry.binding(model.entries[name]) for name, entry in entries.items()}
+    return model, bindings
 
 
 def weight_bytes(model: Model) -> dict[str, int]:
@@ -91,7 +100,7 @@ class _Entry:
                 "Export it again with them as inputs, or with tf.compat.v1.placeholder_with_default."
             )
 
-    def binding(self, shaped: Graph) -> Binding:
+    def binding(self, shaped: Graph, needs: list[Need], unread: list[str]) -> Binding:
         outputs = {
             name: TensorSpec(dtype=value.dtype, shape=binding.with_words(value.inferred_shape))
             for name, value in shaped.outputs.items()
@@ -101,6 +110,8 @@ class _Entry:
             source=self._source,
             inputs={name: own for name, (own, _) in self._inputs.items()},
             outputs=self._outputs,
+            needs=needs,
+            unread=unread,
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import abstractmethod
 from collections import Counter
 from pathlib import Path
@@ -20,22 +21,16 @@ if TYPE_CHECKING:
     from coldchain.graph.ir import Model
     from coldchain.sources.tensorflow.opened import OpenedSource
 
-COMPILED = (
-    "The SavedModel was made by jax2tf or orbax-export. It is one XlaCallModule, which only TensorFlow can run. "
-    "Point `source.checkpoint` and `source.model` at the checkpoint and the JAX model that it was made from"
-)
-
 
 class Conversion(Record):
     model: StoredModel
     bindings: dict[str, binding.Binding]
     weight_bytes: dict[str, int]  # by type
     ops: dict[str, int]
-    longest: dict[str, list[tuple[str, int, int]]]  # by entry point: an input, an axis and its greatest size
 
     @property
-    def compiled(self) -> bool:
-        return "XlaCallModule" in self.ops
+    def unread(self) -> str:
+        return " ".join(dict.fromkeys(reason for bound in self.bindings.values() for reason in bound.unread))
 
 
 class TensorFlowFrontend(Frontend):
@@ -47,19 +42,20 @@ class TensorFlowFrontend(Frontend):
 
         conversion = self.conversion(binding.request_of(config), snapshot)
         others = [name for name, target in config.targets.items() if target.format != "saved_model"]
-        if conversion.compiled and others:
-            raise UnsupportedError(f"{COMPILED}, or remove the targets {', '.join(others)}.")
+        if conversion.unread and others:
+            raise UnsupportedError(
+                f"{conversion.unread} Without that, only saved_model can be released, not {', '.join(others)}."
+            )
         signatures = {
             name: binding.name_dimensions(config, name, bound.signature) for name, bound in conversion.bindings.items()
         }
         sizes.require_known(
             config.constraints, [sizes.dimensions(each.inputs.values()) for each in signatures.values()]
         )
-        inferred = [
-            f"{(signature.inputs[name].shape or ())[axis]} <= {longest}"
-            for entry, signature in signatures.items()
-            for name, axis, longest in conversion.longest[entry]
-        ]
+        needed = (
+            need.in_words_of(signatures[name]) for name, each in conversion.bindings.items() for need in each.needs
+        )
+        inferred = [constraint for constraint in needed if not re.fullmatch(r"(\w+) == \1", constraint)]
         config = config.model_copy(update={"constraints": list(dict.fromkeys([*config.constraints, *inferred]))})
         return Traced(
             digest=digest_of(conversion.model, conversion.bindings, signatures, config.constraints),
@@ -78,7 +74,7 @@ class TensorFlowFrontend(Frontend):
         for name, graph in model.entries.items():
             # The other words are guesses from the examples, on which the conversion does not rest.
             stated = sizes.dimensions(conversion.bindings[name].signature.inputs.values())
-            guarding.guard(graph, traced.signatures[name].inputs, traced.constraints, tied=stated)
+            guarding.guard(graph, traced.signatures[name].inputs, config.constraints, tied=stated)
         return model
 
     def reference(self, config: Config, snapshot: Snapshot, traced: Traced) -> Reference:
@@ -91,7 +87,7 @@ class TensorFlowFrontend(Frontend):
     def conversion(self, request: binding.Request, snapshot: Snapshot) -> Conversion:
         def convert() -> Conversion:
             from coldchain.graph import storage
-            from coldchain.sources.tensorflow import converting, positions
+            from coldchain.sources.tensorflow import converting
 
             progress.say("reading the graph")
             with fetching.opened(snapshot) as path:
@@ -101,7 +97,6 @@ class TensorFlowFrontend(Frontend):
                 bindings=bindings,
                 weight_bytes=converting.weight_bytes(model),
                 ops=Counter(node.op for node in model.all_nodes()),
-                longest={name: positions.bounds(graph) for name, graph in model.entries.items()},
             )
 
         return remember((self.worker, snapshot.fingerprint, request, versions.fingerprint()), Conversion, convert)

@@ -5,24 +5,17 @@ from contextlib import suppress
 
 from coldchain.graph import constants
 from coldchain.graph.ir import Graph, Value
+from coldchain.sources.tensorflow.binding import Need
 from coldchain.tensorflow import from_tensorflow, to_tensorflow
-
-Bound = tuple[str, int, int]
-"""An input, one of its axes, and the greatest size that it may have."""
 
 KEEPING = ("Reshape", "ExpandDims", "Squeeze", "BroadcastTo", "Tile", "Cast", "Identity")
 TELLTALES = range(61, 1000, 6)  # sizes that a model is unlikely to have of itself
 
 
-def bounds(graph: Graph) -> list[Bound]:
-    """TensorFlow does not track which size is which, so each dynamic axis is given a size that can be recognised.
-
-    The graph's variables become constants.
-    """
+def bounds(graph: Graph) -> list[Need]:
+    """TensorFlow does not track which size is which, so each dynamic axis is given a size that can be recognised."""
     if all(counted.size for counted, _ in _lookups(graph)):
         return []
-    for node in graph.all_nodes():
-        node.op = "Const" if node.op == "Variable" else node.op
     shapes = {name: value.inferred_shape or () for name, value in graph.inputs.items()}
     axes = [(name, axis) for name, shape in shapes.items() for axis, size in enumerate(shape) if size is None]
     # Inputs such as tokens and their mask only work together at one size.
@@ -33,7 +26,12 @@ def bounds(graph: Graph) -> list[Bound]:
             node_defs[exported.inputs[name]].attr["shape"].shape.dim[axis].size = size
         with suppress(ValueError):
             lookups = list(_lookups(from_tensorflow.read(exported)))
-            return [(*at, room) for counted, room in lookups for at, size in telltales.items() if size == counted.size]
+            return [
+                Need(constraint=f"size <= {room}", axes={"size": place})
+                for counted, room in lookups
+                for place, size in telltales.items()
+                if size == counted.size
+            ]
     return []
 
 

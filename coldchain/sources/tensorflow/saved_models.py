@@ -15,7 +15,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef
 from coldchain.core.errors import ColdchainError, UnsupportedError
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Shape, Value
-from coldchain.sources.tensorflow import refusals
+from coldchain.sources.tensorflow import exported, refusals
 from coldchain.sources.tensorflow.inlining import SAVED, Inliner
 from coldchain.sources.tensorflow.opened import Inlined, OpenedSource, Startup
 from coldchain.store.arrays import Array, Arrays
@@ -95,9 +95,9 @@ class OpenedSavedModel(OpenedSource):
         config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
         session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         try:
-            with session.graph.as_default():
+            with session.graph.as_default(), exported.runnable(self._folder, self._meta_graph) as folder:
                 tags = list(self._meta_graph.meta_info_def.tags)
-                tf.compat.v1.saved_model.load(session, tags, str(self._folder), clear_devices=True)
+                tf.compat.v1.saved_model.load(session, tags, str(folder), clear_devices=True)
         except (tf.errors.OpError, OSError, RuntimeError, ValueError) as error:
             raise ColdchainError(
                 f"TensorFlow cannot load the SavedModel: {own_words(error)} Export it again."

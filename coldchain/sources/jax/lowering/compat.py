@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from jax._src import source_info_util
 from jax._src.export import shape_poly, shape_poly_decision
-from jax._src.interpreters import partial_eval
+from jax._src.interpreters import mlir, partial_eval
 from jax._src.lax import special
 from jax._src.random import core as random_core
 from jax._src.random import prng
@@ -22,6 +22,8 @@ Aval = Any
 Dimension = Any
 """An int or a symbolic expression."""
 
+Inconclusive = core.InconclusiveDimensionOperation
+mlir_context = mlir.make_ir_context
 user_frames = source_info_util.user_frames
 user_context = source_info_util.user_context
 

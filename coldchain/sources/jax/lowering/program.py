@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from coldchain.sources.jax.lowering import compat, idioms
+from coldchain.sources.jax.lowering import compat, idioms, stablehlo
 
 Call = Callable[[Mapping[str, Any], list["Slot"]], tuple[Any, list["Slot"]]]
 
@@ -122,10 +122,17 @@ def _cpu_branch(params: Mapping[str, Any], operands: list[Slot]) -> tuple[Any, l
     return params["branches"][serves_cpu.index(True) if any(serves_cpu) else 0], operands[1:]
 
 
+def _export(params: Mapping[str, Any], operands: list[Slot]) -> tuple[Any, list[Slot]]:
+    exported = params["exported"]
+    kept = [operands[at] for at in exported.module_kept_var_idx]
+    return stablehlo.of_export(exported, [slot.aval for slot in operands]), kept
+
+
 CALLS: dict[str, Call] = {
     **dict.fromkeys(("jit", "remat2", "composite"), _calls("jaxpr")),
     **dict.fromkeys(("call", "closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"), _calls("call_jaxpr")),
     **dict.fromkeys(("custom_vmap_call", "custom_partitioning"), _calls("call")),
+    "call_exported": _export,
     "linear_call": _calls("callee"),
     "remat_opt": _calls("fwd_jaxpr"),
     "custom_linear_solve": _solver,
