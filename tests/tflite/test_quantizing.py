@@ -59,6 +59,16 @@ def test_integer_inputs_and_outputs(tmp_path):
     assert error(tmp_path, cnn, *IMAGES[0]) < 0.05
 
 
+@pytest.mark.parametrize("last", [lambda x: x, tf.nn.softmax])
+def test_integer_outputs_have_room_for_a_surer_answer(last, tmp_path):
+    weights = kernel(128, 40)
+    examples = [(floats(1, 128, seed=seed),) for seed in range(24)]
+    top = max(float(np.max(x @ weights)) for (x,) in examples)
+    sure = weights[None, :, 0] * (1.7 * top / np.sum(weights[:, 0] ** 2))
+    write(tmp_path, lambda x: last(x @ weights), *examples[0], mode="int8", examples=examples, integer_io=True)
+    assert error(tmp_path, lambda x: last(x @ weights), sure) < 0.05
+
+
 def test_integer_edges_need_int8_and_a_range(tmp_path):
     with pytest.raises(pydantic.ValidationError, match="needs `quantize: int8`"):
         FORMAT.options(format="tflite", quantize="dynamic", integer_io=True)

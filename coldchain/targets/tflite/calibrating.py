@@ -1,7 +1,8 @@
 """The ranges of activations on the examples."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from coldchain.targets.tflite.tensors import Grid
 
 HEADROOM = 1.5  # divided by the number of examples
 MAX_HEADROOM = 0.5
+SCORE_ROOM = 0.5
+SYMMETRIC = 0.6
+SHARES = ("tfl.SOFTMAX", "tfl.LOGISTIC")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Range:
     low: float  # with headroom, and including zero
     high: float
     typical: float  # the root mean square on a quiet example
+    outer: tuple[float, float] | None = None  # wider bounds for the grid, where clipping would change a verdict
 
     @property
     def reach(self) -> float:
@@ -34,8 +39,9 @@ class Range:
 
     @property
     def grid(self) -> Grid:
-        scale = (self.high - self.low) / 255
-        return Grid(np.array([scale], np.float32), round(-self.low / scale) - 128)
+        low, high = self.outer or (self.low, self.high)
+        scale = (high - low) / 255
+        return Grid(np.array([scale], np.float32), round(-low / scale) - 128)
 
 
 def candidates(graph: Graph) -> list[Value]:
@@ -56,6 +62,36 @@ def candidates(graph: Graph) -> list[Value]:
     return [value for value in values if value in wanted and value.dtype == "float32"]
 
 
+def ranges(graph: Graph, seen: Mapping[Value, Seen]) -> dict[Value, Range]:
+    """Scores get room to spare: a model is far surer of some inputs than it is of any example."""
+    found = {value: range_of(each) for value, each in seen.items()}
+    for value in _scores(graph):
+        if value in found and math.isfinite(found[value].reach):
+            outer = (0.0, 1.0) if value.op in SHARES else _with_room(found[value], seen[value])
+            found[value] = replace(found[value], outer=outer)
+    return found
+
+
+def _scores(graph: Graph) -> set[Value]:
+    """Outputs that are not images, and the values that they are a softmax or a mere rearrangement of."""
+    scores = set()
+    for value in graph.outputs.values():
+        if len(value.inferred_shape or ()) < 4:
+            scores.add(value)
+            while value.op in (*MOVING, "tfl.SOFTMAX", "tfl.LOG_SOFTMAX"):
+                scores.add(value := value.node.inputs[0])
+    return scores
+
+
+def _with_room(usual: Range, seen: Seen) -> tuple[float, float]:
+    """Half of the span more at each end that is no limit. Many classes compete only for the top."""
+    lows, highs = seen.lows.min(1), seen.highs.max(1)
+    room = SCORE_ROOM * float(highs.max() - lows.min())
+    below = room if -lows.min() > SYMMETRIC * highs.max() else 0
+    low = usual.low if _is_limit(-lows) or not usual.low else min(usual.low, float(lows.min()) - below)
+    return low, usual.high if _is_limit(highs) else max(usual.high, float(highs.max()) + room)
+
+
 def range_of(seen: Seen) -> Range:
     powers = seen.squares.mean(1)
     if np.isnan(powers).any():
@@ -65,8 +101,13 @@ def range_of(seen: Seen) -> Range:
 
 
 def _bound(extremes: Array) -> float:
-    """The fewer the examples, the further unseen ones may go. An extreme that different examples share is a limit."""
+    """The fewer the examples, the further unseen ones may go."""
     top = float(extremes.max(initial=0))
-    if np.count_nonzero(extremes == top) > 1:
+    if _is_limit(extremes):
         return top
     return top * (1 + min(HEADROOM / len(extremes), MAX_HEADROOM))
+
+
+def _is_limit(extremes: Array) -> bool:
+    """An extreme that different examples share."""
+    return bool(np.count_nonzero(extremes == extremes.max(initial=0)) > 1)

@@ -30,7 +30,7 @@ class IntegerCopy(Copy):
     def __init__(self, quantizer: Quantizer, graph: Graph, integer_io: bool) -> None:
         super().__init__(quantizer, graph)
         self.integer_io = integer_io
-        self.ranges = {value: calibrating.range_of(seen) for value, seen in quantizer.seen.items()}
+        self.ranges = calibrating.ranges(graph, quantizer.seen)
         self.unsteady = self.masks | hazards.averages(graph)
         self.integers: dict[Value, Value] = {}
 
