@@ -12,7 +12,7 @@ from coldchain.config import loading
 from coldchain.config.schema import Config
 from coldchain.core.errors import ColdchainError, ConfigError
 from coldchain.pipeline.outcome import Outcome, ReleaseError
-from coldchain.pipeline.run import RerunFrom, SharedWorkers, shared_workers, start_workers
+from coldchain.pipeline.run import RerunFrom, shared_workers, started_early
 from coldchain.store.home import scratch
 from coldchain.workers.pool import WorkerPool
 
@@ -78,11 +78,11 @@ def run(
 
 def _release(config: Config, rerun_from: RerunFrom, publish: bool) -> Outcome:
     with WorkerPool() as pool:
-        start_workers(pool, config)  # they import while Prefect does
+        workers = started_early(pool, config)
 
         from coldchain.flows.release import release_loaded
 
-        previous = shared_workers.set(SharedWorkers(pool))
+        previous = shared_workers.set(workers)
         try:
             return release_loaded(config, rerun_from, publish)
         finally:

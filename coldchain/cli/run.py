@@ -68,15 +68,14 @@ def _release(
 ) -> "list[Outcome]":
     gc.disable()  # imports make no garbage, and collecting takes a tenth of their time
     from coldchain.config import loading
-    from coldchain.pipeline.run import SharedWorkers, shared_workers, start_workers, watcher
+    from coldchain.pipeline.run import shared_workers, started_early, watcher
     from coldchain.workers.pool import WorkerPool
 
     files = [str(file) for file in loading.find(configs)]
     with WorkerPool() as pool:
         if not dask:
             with suppress(ConfigError):  # the flow reports it
-                start_workers(pool, loading.load(files[0], overrides))  # they import while Prefect does
-            shared_workers.set(SharedWorkers(pool))
+                shared_workers.set(started_early(pool, loading.load(files[0], overrides), alone=len(files) == 1))
 
         from coldchain.cli.display import ProgressDisplay
         from coldchain.flows.batch import BatchError, batch

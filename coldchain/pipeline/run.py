@@ -12,7 +12,8 @@ from typing import Literal, Protocol, Self, TypeVar
 
 from coldchain.config.schema import STAGES, Config, Stage
 from coldchain.core import versions
-from coldchain.core.records import digest_of
+from coldchain.core.records import Snapshot, Traced, digest_of
+from coldchain.pipeline.head_start import HeadStart
 from coldchain.pipeline.outcome import StageRun
 from coldchain.sources.frontends import frontend_for
 from coldchain.store import pruning
@@ -42,6 +43,7 @@ class SharedWorkers:
 
     pool: WorkerPool
     admission: Admission | None = None
+    head_start: HeadStart | None = None
 
 
 watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
@@ -53,6 +55,12 @@ def start_workers(pool: WorkerPool, config: Config) -> None:
     pool.warm("plain", frontend_for(config.source).worker)
     if not _built_before(config).exists():
         pool.warm(graph_worker(config))
+
+
+def started_early(pool: WorkerPool, config: Config, alone: bool = True) -> SharedWorkers:
+    """For a caller that has yet to import Prefect."""
+    start_workers(pool, config)
+    return SharedWorkers(pool, head_start=HeadStart(pool, config) if alone else None)
 
 
 def _built_before(config: Config) -> Path:
@@ -98,6 +106,11 @@ class Run:
     @property
     def writes_with_tensorflow(self) -> bool:
         return any(FORMATS[target.format].writes_with_tensorflow(target) for target in self.config.targets.values())
+
+    def trace(self, snapshot: Snapshot) -> Traced:
+        head_start = self._shared and self._shared.head_start
+        traced = head_start.take(self.config, snapshot) if head_start else None
+        return traced or self.pool.call(self.frontend.worker, self.frontend.trace, self.config, snapshot)
 
     def redoes(self, stage: Stage, part: str | None = None) -> bool:
         return stage in self._redone_stages and (part is None or not self._redone_parts or part in self._redone_parts)

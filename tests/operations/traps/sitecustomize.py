@@ -13,7 +13,8 @@ import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-STAGE_OF_CALL = {"fetch": "fetch", "convert": "convert", "freeze": "freeze", "optimize": "optimize"}
+STAGE_OF_CALL = {"fetch": "fetch", "convert": "convert", "freeze": "freeze", "run_grappler": "optimize"}
+STAGE_OF_CALL |= {"bind": "optimize", "legalize": "optimize"}
 STAGE_OF_CALL |= {"write": "quantize", "observe": "validate", "publish": "publish"}
 
 
