@@ -17,27 +17,26 @@ CALL = "StatefulPartitionedCall"
 
 def freeze(model: Model) -> None:
     for graph in model.entries.values():
-        if groups := _variables_by_type(graph):
+        if groups := _alike_variables(graph):
             frozen = convert_variables_to_constants_v2(as_function(graph), lower_control_flow=False)
             for group, tensor in zip(groups, frozen.outputs, strict=False):
-                ends = np.cumsum([node.output.size for node in group])
-                for node, part in zip(group, np.split(tf.get_static_value(tensor), ends[:-1]), strict=True):
-                    node.op, node.attrs = "Const", {"value": part.reshape(node.output.fixed_shape)}
+                for node, value in zip(group, tf.get_static_value(tensor), strict=True):
+                    node.op, node.attrs = "Const", {"value": np.asarray(value)}
 
 
 def as_function(graph: Graph) -> Any:
     """The graph as a TensorFlow function. It reads the small weights from variables, and returns these first.
 
     The freezer takes a millisecond for each node that it inlines and five for each variable. So the graph is one
-    call, and the weights of one type share a variable.
+    call, and the weights of one type and shape share a variable.
     """
-    groups = _variables_by_type(graph)
-    arrays = [np.concatenate([node.attrs["value"].ravel() for node in group]) for group in groups]
+    groups = _alike_variables(graph)
+    arrays = [np.stack([node.attrs["value"] for node in group]) for group in groups]
     slots = [ops.placeholder(array.dtype.name, array.shape) for array in arrays]
     inputs = {name: ops.placeholder(value.dtype, value.inferred_shape) for name, value in graph.inputs.items()}
     arguments = [*graph.inputs.values(), *(node.output for group in groups for node in group)]
     body = Graph({str(at): value for at, value in enumerate(arguments)}, graph.outputs, graph.effects)
-    operands = [*inputs.values(), *(part for pair in zip(slots, groups, strict=True) for part in _unpacked(*pair))]
+    operands = [*inputs.values(), *(part for slot in slots for part in _unstacked(slot))]
     call = Node(CALL, operands, [(value.dtype, None) for value in graph.outputs.values()], {"f": body})
 
     # The freezer alters loops and branches, and TensorFlow refuses two bodies under one name for as long as it runs.
@@ -57,17 +56,13 @@ def as_function(graph: Graph) -> Any:
     return wrapped
 
 
-def _variables_by_type(graph: Graph) -> list[list[Node]]:
-    groups: dict[str, list[Node]] = defaultdict(list)
+def _alike_variables(graph: Graph) -> list[list[Node]]:
+    groups: dict[object, list[Node]] = defaultdict(list)
     for node in graph.nodes():
         if node.op == "Variable":
-            groups[node.output.dtype].append(node)
+            groups[node.output.dtype, node.output.shape].append(node)
     return list(groups.values())
 
 
-def _unpacked(packed: Value, weights: list[Node]) -> list[Value]:
-    sizes = [node.output.size or 0 for node in weights]
-    parts = Node("SplitV", [packed, ops.vector(sizes), ops.scalar(0)], [(packed.dtype, (size,)) for size in sizes])
-    shapes = {shape: ops.vector(shape) for shape in {node.output.fixed_shape or () for node in weights}}
-    pairs = zip(parts.outputs, (node.output.fixed_shape or () for node in weights), strict=True)
-    return [part if len(shape) == 1 else ops.apply("Reshape", part, shapes[shape]) for part, shape in pairs]
+def _unstacked(stack: Value) -> list[Value]:
+    return Node("Unpack", [stack], [(stack.dtype, stack.shape[1:])] * (stack.shape[0] or 0)).outputs
