@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import support
 from operations.loopback import HANG_UP, google_error
-from operations.project import Project, attempts, computed, eventually
+from operations.project import MODEL, Project, attempts, computed, eventually
 
 from coldchain.config.schema import STAGES
 from coldchain.store.home import home
@@ -31,7 +31,10 @@ class Remote(Project):
         super().__init__(folder, source=source, stages=PROMPT_RETRIES, **settings)
 
     def train(self):
+        """And another program, so that freezing has work too."""
         super().train()
+        bound = 100 + uuid.uuid4().int % 10**7
+        (self.folder / "model.py").write_text(MODEL.replace("(x @", f"(jnp.minimum(x, {bound}.0) @"))
         self.gcs.write("bucket", self.key, (self.folder / "tiny.npz").read_bytes())
 
 
