@@ -37,19 +37,17 @@ def optimized(model):
     return storage.load(stages.optimized(storage.save(model)))
 
 
-def write_model(model, runtime, folder, mode="none", calibration=(), keep=(), **options):
+def write_model(model, runtime, folder, mode="none", calibration=(), keep=(), effort=None, bits=(), **options):
     """Take a model through every stage up to the files of a target."""
     format = format_of(runtime)
     model = optimized(model)
     format.legalize(model)
+    stored, target = storage.save(model), format.options(format=format.name, quantize=mode, **options)
     with tempfile.TemporaryDirectory() as workspace:
-        target = format.options(format=format.name, quantize=mode, **options)
-        plan, stored = (
-            Plan(mode=mode, keep=keep, workspace=workspace, calibrated=bool(calibration)),
-            storage.save(model),
-        )
-        if calibration:
-            format.calibrate(storage.load(stored), runtime, calibration, plan.workspace)
+        effort = bool(calibration) if effort is None else effort
+        plan = Plan(mode=mode, keep=keep, bits=dict(bits), workspace=workspace, effort=effort)
+        if effort:
+            format.calibrate(storage.load(stored), target, runtime, calibration, plan)
         return format.write(storage.load(stored), target, plan, Path(folder))
 
 

@@ -118,6 +118,7 @@ class Layer(Record):
     name: str
     size: int  # bytes as float32
     error: float  # the relative error that quantizing it brings
+    rounding: str = ""  # nearest, compensated, or "too few examples" to compensate
     measured: bool = False  # at the model's outputs; otherwise estimated from its own rounding
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from coldchain.config.schema import Config
 from coldchain.core.records import Converted, Example, Layer, Optimized, Snapshot, StoredModel, Traced, digest_of
 from coldchain.graph import optimizing, parameters, storage
-from coldchain.quantization.plan import Plan
+from coldchain.quantization.plan import Plan, Width
 from coldchain.sources.frontends import frontend_for
 from coldchain.targets.options import Target
 from coldchain.targets.registry import FORMATS
@@ -58,8 +58,15 @@ def legalize(bound: StoredModel, format_name: str) -> StoredModel:
     return storage.save(model)
 
 
-def calibrate(optimized: Optimized, target: Target, runtime: str, examples: Sequence[Example], workspace: Path) -> None:
-    FORMATS[target.format].calibrate(storage.load(optimized.model), runtime, examples, workspace)
+def calibrate(
+    optimized: Optimized, target: Target, runtime: str, examples: Sequence[Example], workspace: Path, effort: int = 1
+) -> None:
+    plan = Plan(workspace=workspace, effort=effort)
+    FORMATS[target.format].calibrate(storage.load(optimized.model), target, runtime, examples, plan)
+
+
+def survey(optimized: Optimized, target: Target, plan: Plan, bits: Sequence[int]) -> dict[str, list[Width]]:
+    return FORMATS[target.format].survey(storage.load(optimized.model), target, plan, bits)
 
 
 def write(optimized: Optimized, target: Target, plan: Plan, folder: Path) -> list[Layer]:

@@ -1,15 +1,30 @@
-"""What one write of a model is asked for."""
+"""What one write of a model is asked for, and what it could be asked for."""
 
 from pathlib import Path
 
 from coldchain.core.records import Record
+
+PLAIN, BALANCED, COMPENSATED = EFFORTS = range(3)
+"""How much rounding makes of the examples: nothing; a factor for each input; rotation and compensation too."""
+TOO_FEW = "too few examples"
+"""A layer's `rounding`, where compensating was asked for and would not have helped."""
 
 
 class Plan(Record):
     """How to quantize."""
 
     mode: str = "none"  # never "auto"
-    keep: tuple[str, ...] = ()  # layers to leave at higher precision
+    bits: dict[str, int] = {}  # by layer, in place of the mode's. A layer gets the next width that it can have.
+    keep: tuple[str, ...] = ()  # layers to store one width higher
+    relaxed: dict[str, int] = {}  # by layer. 1: no calibrated range for its input; 2: at 8 bits, its input stays float
+    effort: int = PLAIN  # any more needs the statistics that `Format.calibrate` leaves for at least that effort
     # Holds one model's statistics, and the weights that have been rounded, from one write to the next.
     workspace: Path | None = None
-    calibrated: bool = False  # use the statistics that `Format.calibrate` left in the workspace
+
+
+class Width(Record):
+    """One way to store a layer."""
+
+    bits: int
+    size: int  # bytes in the file
+    error: float  # relative: of its results on the examples, or at the plain effort of its weights

@@ -1,29 +1,53 @@
 """The types that a weight can be stored in, and rounding to them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from coldchain.quantization import compensating
+from coldchain.quantization.compensating import Feedback
 from coldchain.store.arrays import Array
 
 SENTINEL = 1e4
 """From this magnitude on, a number is taken for a mask or a padding value. BERT's masks are -1e4."""
 CHUNK = 2**17  # numbers that are rounded at a time, so that they stay in the processor's cache
 SMALLEST_SCALE = float(np.finfo(np.float32).smallest_normal)  # runtimes flush anything smaller to zero
+FLOAT16_ERROR = 2.1e-4  # the root mean square of rounding to 11 bits
+BLOCK_SHARES = (0.88, 0.93, 0.97, 1.0, 1.04)  # of a block's range, that are tried as its 4-bit scale
+CHANNEL_SHARES = tuple(np.geomspace(0.3, 1, 10))
 
 
 @dataclass(frozen=True)
 class Storage:
     """One way in which a format can hold a weight."""
 
-    dtype: str  # float16; int8, symmetric with a scale per channel; uint8 or uint16, over the tensor's range
+    dtype: str  # float16; int8 or int4, symmetric and by channel; uint8 or uint16, over the tensor's range
     axes: tuple[int, ...] = ()  # of the channels
     spread: float = 2.0**24  # the widest ratio of two scales, so that a dead channel's is sane too
+    block: int = 0  # at 4 bits: this many numbers along the other axis share a float16 scale
+    scale_bytes: int = 4
+    rounds_inputs: bool = False  # the runtime rounds what a layer multiplies to 8 bits
 
     @property
     def bits(self) -> int:
-        return 8 * np.dtype(self.dtype).itemsize
+        return int(self.dtype.lstrip("floatuin"))
+
+    @property
+    def by_channel(self) -> bool:
+        return self.dtype.startswith("int")
+
+    def size(self, shape: Sequence[int]) -> int:
+        scales = math.prod(shape) // self.block if self.block else math.prod(shape[axis] for axis in self.axes)
+        return math.prod(shape) * self.bits // 8 + scales * self.scale_bytes
+
+    def holds(self, largest: float, all_finite: float) -> bool:
+        """Whether it suits a tensor of this `extent`. One sentinel would flatten its whole channel."""
+        half = np.finfo(np.float16)
+        if self.dtype == "float16":
+            return not largest or float(half.smallest_normal) <= largest <= float(half.max)
+        return bool(all_finite) and largest < SENTINEL and (not self.block or 1e-3 < largest < 1e2)
 
 
 FLOAT16 = Storage("float16")
@@ -31,50 +55,133 @@ FLOAT16 = Storage("float16")
 
 @dataclass(frozen=True)
 class Quantized:
-    """Stands for `(codes - zero) * scales`. The scales are float32 and broadcast against the codes."""
+    """Stands for `(codes - zero) * scales`. The scales are float32, one for each channel or each of its blocks."""
 
     codes: Array
     scales: Array
-    error: float  # relative
+    error: float
     zero: int = 0
+    method: str = "nearest"
 
     def widened(self) -> Array:
-        array: Array = (self.codes.astype(np.float32) - self.zero) * self.scales
+        blocks = self.scales.shape[-1] if self.scales.ndim else 1
+        scales = self.scales.repeat(self.codes.shape[-1] // blocks, -1) if blocks > 1 else self.scales
+        array: Array = (self.codes.astype(np.float32) - self.zero) * scales
         return array
 
 
-def quantize(
-    array: Array, storage: Storage, window: tuple[int, ...] = (), least: Array | None = None
-) -> Quantized | None:
-    """None if the storage cannot hold the array. Zero stays zero. No scale is smaller than `least`."""
+@dataclass(frozen=True)
+class Layout:
+    """A weight as a matrix of [channel, tap and input]."""
+
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+    window: tuple[int, ...] = ()
+
+    @property
+    def order(self) -> list[int]:
+        first = [*self.axes, *self.window]
+        return [*first, *(axis for axis in range(len(self.shape)) if axis not in first)]
+
+    def matrix(self, array: Array) -> Array:
+        return array.transpose(self.order).reshape(math.prod(self.shape[axis] for axis in self.axes), -1)
+
+    def tensor(self, matrix: Array) -> Array:
+        return matrix.reshape([self.shape[axis] for axis in self.order]).transpose(np.argsort(self.order))
+
+
+def extent(array: Array) -> Array:
+    """The largest finite magnitude, and whether all are finite."""
+    largest = max(array.max(initial=0), -array.min(initial=0))
+    finite = math.isfinite(largest)
+    return np.array([largest if finite else np.abs(array[np.isfinite(array)]).max(initial=0), finite], np.float64)
+
+
+def whole(array: Array, storage: Storage) -> Quantized:
+    """As float16, or as unsigned integers over the tensor's range. Zero stays zero."""
     if storage.dtype == "float16":
-        return _as_float16(array)
-    if has_sentinels(array):
-        return None
-    if storage.dtype.startswith("u"):
-        return _over_its_range(array, storage.dtype)
-    others = tuple(axis for axis in range(array.ndim) if axis not in storage.axes)
-    peaks = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True))
-    scales = np.maximum(peaks / 127, max(float(peaks.max()) / 127 / storage.spread, SMALLEST_SCALE))
-    if least is not None:
-        scales = np.maximum(scales, least.reshape(scales.shape), dtype=np.float32)
-    order = [*storage.axes, *window, *(axis for axis in others if axis not in window)]
-    codes, squared_error = np.empty(array.shape, np.int8), 0.0
-    source, steps_of, target = (each.transpose(order) for each in (array, scales, codes))
-    taps = math.prod(array.shape[axis] for axis in window)
-    count = max(1, CHUNK * len(source) // array.size) if storage.axes else len(source)
-    for part in (slice(start, start + count) for start in range(0, len(source), count)):
-        step = steps_of[part] if storage.axes else steps_of
-        steps = np.divide(source[part], step, order="C")
-        whole = np.clip(_cancelling(steps.reshape(step.size, taps, -1)), -127, 127).reshape(steps.shape)
-        target[part] = whole
-        squared_error += _squared((steps - whole) * step)
-    return Quantized(codes, scales, math.sqrt(squared_error / (_squared(array) or 1)))
+        return Quantized(array.astype(np.float16, order="C"), np.ones((), np.float32), FLOAT16_ERROR)
+    top, low = int(np.iinfo(storage.dtype).max), float(array.min(initial=0))
+    scale = np.float32(max((float(array.max(initial=0)) - low) / top, SMALLEST_SCALE))
+    zero = round(-low / float(scale))
+    steps = array / scale + zero
+    codes = np.clip(np.rint(steps), 0, top).astype(storage.dtype, order="C")
+    steps -= codes
+    return Quantized(codes, np.asarray(scale), float(scale) * math.sqrt(_squared(steps) / (_squared(array) or 1)), zero)
 
 
-def has_sentinels(array: Array) -> bool:
-    """Whether it holds an infinity, a NaN or a huge number. One such value would flatten its whole channel."""
-    return not (array.min(initial=0) > -SENTINEL and array.max(initial=0) < SENTINEL)
+def by_channel(
+    matrix: Array,
+    layout: Layout,
+    storage: Storage,
+    least: Array | None = None,
+    powers: Array | None = None,
+    feedback: Sequence[Feedback] | None = None,
+) -> Quantized:
+    """As signed integers. No scale is smaller than `least`, and without feedback zero stays zero.
+
+    The error is relative. Given the inputs' mean squares, `powers`, it is the root mean square of a result's.
+    """
+    top, taps = 2 ** (storage.bits - 1) - 1, math.prod(layout.shape[axis] for axis in layout.window)
+    peaks = np.maximum(matrix.max(1), -matrix.min(1)) / top
+    floors = np.full_like(peaks, max(float(peaks.max()) / storage.spread, SMALLEST_SCALE))
+    floors = floors if least is None else np.maximum(floors, least.ravel(), dtype=np.float32)
+    costs = np.ones(matrix.shape[1], np.float32) if powers is None else powers
+    codes, squared_error = np.empty(matrix.shape, np.int8), 0.0
+    scales = np.empty((len(matrix), matrix.shape[1] // storage.block if storage.block else 1), np.float32)
+    count = (768 if storage.block else 4096) if feedback else max(1, CHUNK // matrix.shape[1])
+    for at in (slice(start, start + count) for start in range(0, len(matrix), count)):
+        rows = np.ascontiguousarray(matrix[at])
+        if not (feedback and storage.block):
+            scales[at] = np.maximum(_scales(rows, peaks[at], costs, storage), floors[at, None] * (not storage.block))
+        if feedback:
+            squared_error += _compensated(rows, feedback, storage, codes[at], scales[at])
+            continue
+        steps = (rows.reshape(*scales[at].shape, -1) / scales[at][..., None]).reshape(len(rows), taps, -1)
+        rounded = np.clip(_cancelling(steps), -top - (top == 7), top)
+        codes[at] = rounded.reshape(rows.shape)
+        errors = (steps - rounded).reshape(*scales[at].shape, -1) * scales[at][..., None]
+        squared_error += float((np.square(errors, out=errors).reshape(rows.shape) @ costs).sum())
+    if not storage.block:
+        scales = scales.reshape([size if axis in layout.axes else 1 for axis, size in enumerate(layout.shape)])
+    measure = (_squared(matrix) or 1) if powers is None else len(matrix)
+    method = "compensated" if feedback else "nearest"
+    return Quantized(np.ascontiguousarray(layout.tensor(codes)), scales, math.sqrt(squared_error / measure), 0, method)
+
+
+def _scales(rows: Array, peaks: Array, costs: Array, storage: Storage) -> Array:
+    """By [channel, block]. At 4 bits it pays to clip the few largest weights."""
+    if storage.bits == 8:
+        return peaks[:, None]
+    size = storage.block or rows.shape[1]
+    blocks = np.ascontiguousarray(rows.reshape(len(rows), -1, size).transpose(2, 0, 1))
+    if storage.block:
+        candidates = compensating.block_scales(blocks, BLOCK_SHARES)
+    else:
+        candidates = np.multiply.outer(
+            np.array(CHANNEL_SHARES, np.float32), np.maximum(peaks, SMALLEST_SCALE * 4)[:, None]
+        )
+    weights = (costs + costs.mean() / 4).reshape(-1, size).T
+    losses = []
+    for scales in candidates:
+        errors = np.rint(blocks / scales).clip(-8, 7) * scales - blocks
+        losses.append(np.einsum("scb,scb,sb->cb", errors, errors, weights))
+    best: Array = np.take_along_axis(candidates, np.argmin(losses, 0)[None], 0)[0]
+    return best
+
+
+def _compensated(rows: Array, feedback: Sequence[Feedback], storage: Storage, codes: Array, scales: Array) -> float:
+    """Fills `codes`, and the blocks' `scales`. Returns the expected squared error of the results."""
+    squared_error = 0.0
+    for part in feedback:
+        given = None if storage.block else scales[:, 0]
+        columns = np.ascontiguousarray(rows.T)[part.order]
+        found, chosen, residues = compensating.round_span(columns, part, given, 2 ** (storage.bits - 1) - 1)
+        codes[:, part.order] = found.T
+        if storage.block:
+            scales[:, part.order[:: storage.block] // storage.block] = chosen.T
+        squared_error += float(residues @ part.costs)
+    return squared_error
 
 
 def _cancelling(steps: Array) -> Array:
@@ -91,28 +198,6 @@ def _cancelling(steps: Array) -> Array:
     np.put_along_axis(raised, order, np.arange(steps.shape[1])[:, None] < totals - codes.sum(1, keepdims=True), axis=1)
     codes += raised
     return codes
-
-
-def _over_its_range(array: Array, dtype: str) -> Quantized:
-    top, low = int(np.iinfo(dtype).max), float(array.min(initial=0))
-    scale = np.float32(max((float(array.max(initial=0)) - low) / top, SMALLEST_SCALE))
-    zero = round(-low / float(scale))
-    steps = array / scale + zero
-    codes = np.clip(np.rint(steps), 0, top).astype(dtype, order="C")
-    steps -= codes
-    return Quantized(codes, np.asarray(scale), float(scale) * math.sqrt(_squared(steps) / (_squared(array) or 1)), zero)
-
-
-def _as_float16(array: Array) -> Quantized | None:
-    """None where float16 would turn a finite number into an infinity, or flush the tensor towards zero."""
-    largest = max(array.max(initial=0), -array.min(initial=0))
-    if not math.isfinite(largest):
-        largest = np.abs(array[np.isfinite(array)]).max(initial=0)
-    limits = np.finfo(np.float16)
-    if largest and not float(limits.smallest_normal) <= largest <= float(limits.max):
-        return None
-    error = 2.1e-4  # the root mean square of rounding to 11 bits
-    return Quantized(array.astype(np.float16, order="C"), np.ones((), np.float32), error)
 
 
 def _squared(array: Array) -> float:

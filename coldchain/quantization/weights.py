@@ -3,8 +3,8 @@
 import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from coldchain.core.records import digest_of
@@ -22,7 +22,7 @@ MIN_CHANNEL = 8
 class Operator:
     """An op whose results change a little when its operands do, unlike a comparison or a division."""
 
-    kind: Literal["layer", "product", "gather", "gather_nd", "loop", "other"]
+    kind: Literal["layer", "product", "gather", "gather_nd", "loop", "sum", "multiple", "reshape", "slice", "other"]
     kernel: str = ""  # the axes of a layer's operand 1: o(utput), i(nput) and w(indow)
     x: int = 0  # the position of a layer's input
 
@@ -44,8 +44,12 @@ TENSORFLOW: Operators = {
     "GatherV2": Operator("gather"),
     "GatherNd": Operator("gather_nd"),
     **each("While StatelessWhile", Operator("loop")),
-    **each("Einsum AddV2 Add Sub Mul SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN", Operator("other")),
-    **each("Slice StridedSlice ConcatV2 BroadcastTo Tile Reshape Transpose Shape", Operator("other")),
+    **each("AddV2 Add Sub", Operator("sum")),
+    "Mul": Operator("multiple"),
+    **each("Reshape Squeeze", Operator("reshape")),
+    **each("Slice StridedSlice", Operator("slice")),
+    **each("Einsum SparseSegmentSum SparseSegmentMean SparseSegmentSqrtN", Operator("other")),
+    **each("ConcatV2 BroadcastTo Tile Transpose Shape", Operator("other")),
     **each("If StatelessIf Case StatelessCase XlaCallModule", Operator("other")),
 }
 
@@ -57,8 +61,20 @@ class Use:
     node: Node
     axes: tuple[int, ...]  # each position along these is a channel with its own scale
     window: tuple[int, ...] = ()  # the axes that meet neighbouring pixels
-    x: int | None = None  # in a dense layer, the position of the operand that it multiplies
+    x: int | None = None  # in a dense layer or a plain convolution, the position of the operand that it multiplies
     flipped: bool = False  # that operand has a vector in each column, not each row
+    is_lookup: bool = False  # of whole rows
+
+    @property
+    def dilations(self) -> tuple[int, ...]:
+        attrs = self.node.attrs
+        spelt_out = (attrs.get("dilationHFactor", 1), attrs.get("dilationWFactor", 1))
+        return tuple(attrs["dilations"][1:3]) if attrs.get("dilations") else spelt_out
+
+    @property
+    def can_rotate(self) -> bool:
+        """Reshaping by sizes that are read at run time would take a layer off the runtime's fast path."""
+        return self.x is None or self.node.inputs[self.x].shape.count(None) <= 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +83,7 @@ class Weight:
 
     name: str  # unique, and the same on every call
     value: Value
-    uses: tuple[Use, ...]
+    uses: tuple[Use, ...]  # layers first
 
     @property
     def nbytes(self) -> int:
@@ -78,9 +94,19 @@ class Weight:
         return self.uses[0].axes
 
     @property
-    def is_dense(self) -> bool:
-        """Whether it only ever multiplies vectors, and always from the same side."""
-        return all(use.x is not None and use.axes == self.axes for use in self.uses)
+    def is_looked_up(self) -> bool:
+        return any(use.is_lookup for use in self.uses)
+
+    @property
+    def inputs(self) -> int | None:
+        """How long the vectors are that it multiplies or holds, if every use agrees on where they lie."""
+        first = self.uses[0]
+        if all(
+            (use.x is not None or use.is_lookup) and (use.axes, use.window) == (first.axes, first.window)
+            for use in self.uses
+        ):
+            return next(size for axis, size in enumerate(self.value.shape) if axis not in (*first.axes, *first.window))
+        return None
 
 
 def use_of(node: Node, position: int, operators: Operators) -> Use | None:
@@ -91,15 +117,20 @@ def use_of(node: Node, position: int, operators: Operators) -> Use | None:
     axes = channel_axes(node, position, operator)
     while axes[1:] and math.prod(weight.shape[axis] or 1 for axis in axes) * MIN_CHANNEL > (weight.size or 0):
         axes = axes[1:]
+    use = Use(node, axes, _axes_named("w", operator) if position == 1 else ())
+    if operator.kind.startswith("gather"):
+        batched = node.attrs.get("batch_dims") or node.attrs.get("batchDims")
+        whole_rows = weight.rank == 2 and node.output.inferred_shape and node.output.shape[-1] == weight.shape[1]
+        return replace(use, is_lookup=bool(whole_rows and axes == (0,) and not position and not batched))
     if operator.kind == "product" and position < 2 and weight.rank == 2:
-        x, flipped = 1 - position, _is_transposed(node, 1 - position) == bool(position)
-    elif operator.kernel == "oi" and position == 1:
-        x, flipped = operator.x, False
+        x, flipped, summed = 1 - position, _is_transposed(node, 1 - position) == bool(position), 1 - axes[0]
+    elif operator.kernel in ("oi", "owwi", "wwio") and position == 1 and node.attrs.get("data_format") != "NCHW":
+        x, flipped, summed = operator.x, False, operator.kernel.index("i")
     else:
-        return Use(node, axes, _axes_named("w", operator) if position == 1 else ())
+        return use
     vectors = node.inputs[x]
-    fits = vectors.inferred_shape and vectors.shape[-1 - flipped] in (None, weight.shape[1 - axes[0]])
-    return Use(node, axes, (), x, flipped) if fits and not constants.is_constant(vectors) else Use(node, axes)
+    fits = vectors.inferred_shape and vectors.shape[-1 - flipped] == weight.shape[summed]
+    return replace(use, x=x, flipped=flipped) if fits and not constants.is_constant(vectors) else use
 
 
 def channel_axes(node: Node, position: int, operator: Operator) -> tuple[int, ...]:
@@ -136,11 +167,24 @@ def find(model: Model, operators: Operators = TENSORFLOW) -> dict[Value, Weight]
     taken: Counter[str] = Counter()
     for same in places.values():
         if len(uses := tuple(use for _, use in same if use)) == len(same):
+            uses = tuple(sorted(uses, key=lambda use: operators[use.node.op].kind not in ("layer", "product")))
             label = constants.label(same[0][0]) or "constant"
             taken[label] += 1
             weight = Weight(label if taken[label] == 1 else f"{label}#{taken[label]}", same[0][0], uses)
             found |= {value: weight for value, _ in same}
     return found
+
+
+def tied_tables(model: Model) -> Callable[[Value], Value | None]:
+    """Gives, for the right side of a product, the embedding table that it is the transpose of."""
+    looked_up = (node.inputs[0] for node in model.all_nodes() if node.op in ("GatherV2", "GatherNd"))
+    tables = {identity(table) for table in looked_up if constants.is_constant(table) and _is_large_matrix(table)}
+
+    def table_of(right: Value) -> Value | None:
+        is_transposed = right.op == "Transpose" and constants.is_constant(right)
+        return right.node.inputs[0] if is_transposed and identity(right.node.inputs[0]) in tables else None
+
+    return table_of
 
 
 def identity(value: Value) -> str:

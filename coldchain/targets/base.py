@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from coldchain.core.records import Example, Layer, Signature, Traced, Verdict
-from coldchain.quantization.plan import Plan
+from coldchain.quantization.plan import Plan, Width
 from coldchain.store.home import scratch
 from coldchain.targets.options import Target
 
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model
+    from coldchain.quantization.quantizer import Scheme
+    from coldchain.quantization.statistics import Statistics
     from coldchain.store.arrays import Arrays
 
 T = TypeVar("T", bound=Target)
@@ -100,23 +102,36 @@ class Format(ABC, Generic[T]):
 
         return noising.noised(model, weights.find(model), weights.TENSORFLOW, names)
 
-    def probed(self, model: Model) -> Model:
-        """A legalized model whose outputs are the statistics that quantizing this one needs."""
-        from coldchain.quantization import statistics, weights
+    @abstractmethod
+    def scheme(self, model: Model, target: T, mode: str) -> Scheme:
+        """What a legalized model's weights can be stored as."""
 
-        return statistics.probed(model, weights.find(model).values())
+    def probed(self, model: Model, target: T, statistics: Statistics) -> Model:
+        """The model whose outputs `statistics` needs, in this format's ops."""
+        return statistics.probed()
 
-    def calibrate(self, model: Model, runtime: str, examples: Sequence[Example], workspace: Path) -> None:
-        """Leave the statistics of a legalized model's activations in the workspace, for calibrated plans."""
-        from coldchain.quantization import statistics
+    def calibrate(self, model: Model, target: T, runtime: str, examples: Sequence[Example], plan: Plan) -> None:
+        """Leave in the plan's workspace the statistics of a legalized model that its effort, or a lower, needs."""
+        from coldchain.quantization import weights
+        from coldchain.quantization.statistics import Statistics
 
-        probes = self.probed(model)
+        assert plan.workspace
+        operators = self.scheme(model, target, plan.mode).operators
+        statistics = Statistics(model, weights.find(model, operators).values(), operators)
+        probes = self.probed(model, target, statistics)
         examples = [example for example in dict.fromkeys(examples) if example.entry in probes.entries]
         with scratch() as folder, closing(self.start(runtime)) as running:
             if examples:
                 self.write(probes, self.options.model_validate({"format": self.name}), Plan(), folder)
                 running.load(folder)
-            statistics.record(examples, lambda entry, inputs: running.call(entry, inputs).outputs, workspace)
+            statistics.record(examples, lambda *call: running.call(*call).outputs, plan.effort, plan.workspace)
+
+    def survey(self, model: Model, target: T, plan: Plan, bits: Sequence[int]) -> dict[str, list[Width]]:
+        """Each layer's widths among `bits`, and its narrowest. What this rounds stays in the workspace for `write`."""
+        from coldchain.quantization.quantizer import quantizing
+
+        with quantizing(model, plan, self.scheme(model, target, plan.mode)) as quantizer:
+            return quantizer.survey(bits)
 
     def writes_with_tensorflow(self, target: T) -> bool:
         return False

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import support
-from tflite.graphs import floats, graph_of, kernel, tf
+from tflite.graphs import error, floats, graph_of, kernel, tf, write
 
 from coldchain.core.differences import relative_error
 from coldchain.core.records import Example
@@ -52,13 +52,75 @@ def test_writes_that_share_a_workspace_round_each_weight_once(runtime, tmp_path,
     model = support.optimized(Model({DEFAULT_ENTRY: graph_of(lambda x: x @ kernel(64, 48) @ kernel(48, 32), [x])}))
     format.legalize(model)
     stored, target = storage.save(model), format.options(format=format.name)
-    format.calibrate(storage.load(stored), runtime, examples(x), tmp_path)
-    quantize = rounding.quantize
-    monkeypatch.setattr(rounding, "quantize", lambda *given: roundings.append(1) or quantize(*given))
-    plan, written = Plan(mode=EIGHT_BITS[runtime], workspace=tmp_path, calibrated=True), []
+    plan, written = Plan(mode=EIGHT_BITS[runtime], workspace=tmp_path, effort=2), []
+    format.calibrate(storage.load(stored), target, runtime, examples(x), plan)
+    quantize = rounding.by_channel
+    monkeypatch.setattr(rounding, "by_channel", lambda *given: roundings.append(1) or quantize(*given))
     for folder in (tmp_path / "first", tmp_path / "second"):
         folder.mkdir()
         format.write(storage.load(stored), target, plan, folder)
         written.append((folder / format.main_file).read_bytes())
     assert written[0] == written[1]
     assert len(roundings) == 2
+
+
+def correlated(*shape, seed):
+    """Rows that lie near a few directions, as a trained network's activations do."""
+    return floats(*shape[:-1], 8, seed=seed) @ floats(8, shape[-1]) + floats(*shape, seed=seed) / 4
+
+
+LAYERS = {
+    "dense": (lambda x: x @ kernel(128, 256), (4, 32, 128)),
+    "convolution": (lambda x: tf.nn.conv2d(x, kernel(3, 3, 32, 64), 2, "SAME"), (2, 10, 10, 32)),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize(("runtime", "mode"), [("litert", "int4"), ("wasm", "uint8"), ("tensorflow", "int8")])
+def test_compensation_halves_the_error_on_unseen_inputs(layer, runtime, mode):
+    function, shape = LAYERS[layer]
+    unseen, *seen = (correlated(*shape, seed=seed) for seed in range(7))
+    want = np.asarray(function(unseen))
+    plain, compensated = (
+        answer(function, unseen, runtime, mode, calibration=examples(*seen), effort=effort) for effort in (0, 2)
+    )
+    assert relative_error(compensated, want) < relative_error(plain, want) / 2
+
+
+@pytest.mark.parametrize("rows", [1, 8, 64, 400])
+def test_examples_that_teach_nothing_do_no_harm_and_that_is_said(rows, tmp_path):
+    def function(x):
+        return x @ kernel(256, 256)
+
+    unseen, errors = floats(500, 256, seed=9), []
+    for effort in (0, 2):
+        seen = [(floats(rows, 256),)]
+        (layer,) = write(tmp_path, function, unseen, shapes=[(None, 256)], mode="int4", examples=seen, effort=effort)
+        errors.append(error(tmp_path, function, unseen))
+    assert layer.rounding == "too few examples"
+    assert errors[1] < errors[0] * 1.05
+
+
+@pytest.mark.parametrize(
+    ("spelling", "effort"), [("transposed", 2), ("flag", 1), ("einsum", 0), ("scaled", 0), ("from bfloat16", 0)]
+)
+@pytest.mark.parametrize(("runtime", "mode"), [*EIGHT_BITS.items(), ("litert", "int4"), ("litert", "float16")])
+def test_a_tied_embedding_is_stored_once(runtime, mode, spelling, effort, tmp_path):
+    saved = floats(1000, 128) * np.where(np.arange(128) % 32, 1, 12).astype("f") / 30
+
+    def function(ids):
+        table = tf.cast(tf.constant(saved, tf.bfloat16), tf.float32) if "bfloat" in spelling else tf.constant(saved)
+        x = tf.tanh(tf.gather(table, ids) * 3)
+        if spelling == "einsum":
+            return tf.einsum("bld,vd->blv", x, table)
+        product = tf.matmul(x, table, transpose_b=True) if spelling == "flag" else x @ tf.transpose(table)
+        return product / 8 if spelling == "scaled" else product
+
+    unseen, *seen = np.random.default_rng(0).integers(0, 1000, (4, 2, 64), np.int32)
+    model = Model({DEFAULT_ENTRY: graph_of(function, [unseen], [(None, None)])})
+    assert len(support.write_model(model, runtime, tmp_path, mode, examples(*seen), effort=effort)) == 1
+    bits = support.format_of(runtime).modes[mode]
+    assert sum(file.stat().st_size for file in tmp_path.rglob("*")) < saved.size * bits / 8 * 1.5
+    support.started(runtime).load(tmp_path)
+    got = support.started(runtime).call(DEFAULT_ENTRY, {"x0": unseen}).outputs["y0"]
+    assert relative_error(got, function(unseen).numpy()) < (0.2 if bits == 4 else 0.02)

@@ -7,6 +7,13 @@ from coldchain.quantization import rounding, weights
 from coldchain.quantization.rounding import FLOAT16, Storage
 
 
+def rounded_as(array, storage):
+    if not storage.by_channel:
+        return rounding.whole(array, storage)
+    layout = rounding.Layout(array.shape, storage.axes)
+    return rounding.by_channel(layout.matrix(array), layout, storage)
+
+
 def channels(seed):
     """Columns whose ranges differ by orders of magnitude, one of them all zero."""
     rng = np.random.default_rng(seed)
@@ -19,7 +26,7 @@ def channels(seed):
 @pytest.mark.parametrize(("storage", "steps"), [(Storage("int8", (1,), 1e12), 127), (Storage("uint16"), 32000)])
 def test_each_channel_is_within_a_step_and_zero_is_exact(seed, storage, steps):
     array = channels(seed)
-    rounded = rounding.quantize(array, storage)
+    rounded = rounded_as(array, storage)
     widened = rounded.widened()
     assert (np.abs(widened - array) <= 0.7 * np.abs(array).max(0 if storage.axes else None) / steps).all()
     assert not widened[array == 0].any()
@@ -39,8 +46,8 @@ def test_each_channel_is_within_a_step_and_zero_is_exact(seed, storage, steps):
 )
 def test_sentinels_and_float16(value, sentinel, fits_half):
     array = np.array([0, value], "float32")
-    assert rounding.has_sentinels(array) == sentinel
-    assert (rounding.quantize(array, FLOAT16) is not None) == fits_half
+    assert Storage("int8").holds(*rounding.extent(array)) != sentinel
+    assert FLOAT16.holds(*rounding.extent(array)) == fits_half
 
 
 def test_which_weights_are_rounded_and_along_which_axes():

@@ -133,7 +133,7 @@ def test_a_keyword_as_an_input_name_is_refused_early():
 
 def test_an_embedding_is_gathered_before_it_is_widened(tmp_path):
     layers = support.write_model(
-        Model({"serving_default": embed_and_project()}), "tensorflow", tmp_path, "int8", keep=("kernel",)
+        Model({"serving_default": embed_and_project()}), "tensorflow", tmp_path, "int8", bits={"kernel": 32}
     )
     from coldchain.targets.saved_model.reading import serving_graph
 

@@ -91,8 +91,8 @@ class Quantizer:
 
     def _write(self, mode: str, keep: tuple[str, ...], folder: Path) -> list[Layer]:
         tester = self.tester
-        plan = Plan(mode=mode, keep=keep, workspace=self.workspace, calibrated=mode in self.calibrated)
-        if plan.calibrated and not self.has_statistics:
+        plan = Plan(mode=mode, keep=keep, workspace=self.workspace, effort=int(mode in self.calibrated))
+        if plan.effort and not self.has_statistics:
             arguments = (self.optimized, tester.target, tester.runtimes[0], self.calibration, self.workspace)
             tester.pool.call(tester.files_worker, stages.calibrate, *arguments)
             self.has_statistics = True

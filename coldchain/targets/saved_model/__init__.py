@@ -16,6 +16,7 @@ from coldchain.targets.options import WarehouseTarget
 
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model
+    from coldchain.quantization.quantizer import Scheme
     from coldchain.store.arrays import Arrays
 
 
@@ -58,6 +59,11 @@ class SavedModel(Format[SavedModelTarget]):
 
     def writes_with_tensorflow(self, target: SavedModelTarget) -> bool:
         return True
+
+    def scheme(self, model: Model, target: SavedModelTarget, mode: str) -> Scheme:
+        from coldchain.targets.saved_model.weights import scheme
+
+        return scheme(mode)
 
     def write(self, model: Model, target: SavedModelTarget, plan: Plan, folder: Path) -> list[Layer]:
         from coldchain.targets.saved_model.writing import write

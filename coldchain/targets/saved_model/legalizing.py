@@ -6,8 +6,9 @@ Grappler runs again in whichever process loads the model, and a SavedModel canno
 from coldchain.graph import constants, ops, rewriting
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewrites.ranks import LOWERERS, limit_ranks
-from coldchain.graph.rewriting import rewrite
+from coldchain.graph.rewriting import Rewrite, rewrite
 from coldchain.graph.table import BROADCASTING
+from coldchain.quantization.weights import tied_tables
 
 # TensorFlow's CPU kernels are compiled for these ranks.
 HIGHEST_RANKS = {**dict.fromkeys(LOWERERS, 8), **dict.fromkeys((*BROADCASTING, "BroadcastTo"), 5), "Pad": 6, "PadV2": 6}
@@ -17,11 +18,23 @@ PARTIAL = ("Sqrt", "Rsqrt", "Log", "Log1p", "Acos", "Acosh", "Asin", "Atanh")  #
 
 
 def legalize(model: Model) -> None:
-    rewriting.apply(model, limit_ranks(HIGHEST_RANKS))
+    rewriting.apply(model, [*limit_ranks(HIGHEST_RANKS), share_tied_tables(model)])
     rewriting.apply(model, [use_bias_add, shield_arg_extremum, shield_extremum, shield_negated_ordering])
     for graph in model.entries.values():
         if graph.effects:  # a signature runs only what its outputs need
             graph.outputs = {name: _after(graph.effects, value) for name, value in graph.outputs.items()}
+
+
+def share_tied_tables(model: Model) -> Rewrite:
+    table_of = tied_tables(model)
+
+    @rewrite("MatMul")
+    def transposed_by_the_product(node: Node) -> Value | None:
+        """So that an embedding table that also gives the logits is stored once."""
+        x, table = node.inputs[0], table_of(node.inputs[1])
+        return table and ops.matmul(x, table, node.attrs.get("transpose_a", False), not node.attrs.get("transpose_b"))
+
+    return transposed_by_the_product
 
 
 def _after(effects: list[Node], value: Value) -> Value:

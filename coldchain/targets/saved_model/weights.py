@@ -7,9 +7,9 @@ import numpy as np
 
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Value, in_order
-from coldchain.quantization.quantizer import Quantizer
+from coldchain.quantization.quantizer import Quantizer, Scheme
 from coldchain.quantization.rounding import FLOAT16, Storage
-from coldchain.quantization.weights import identity
+from coldchain.quantization.weights import TENSORFLOW, identity
 from coldchain.store.arrays import Array
 
 
@@ -25,6 +25,11 @@ class Stored:
     @property
     def narrow(self) -> bool:
         return self.codes.dtype != self.dtype
+
+
+def scheme(mode: str) -> Scheme:
+    bits = {"int8": 8, "float16": 16, "none": 32}[mode]
+    return Scheme(bits, lambda weight: [Storage("int8", weight.axes), FLOAT16], TENSORFLOW)
 
 
 def inline(array: Array, name: str) -> Value:
@@ -70,12 +75,10 @@ class Weights:
         return Stored(opaque(stored), value.dtype, None if scale is None else inline(scale, f"{name}/int8_scale"))
 
     def _rounded(self, value: Value) -> tuple[Array, Array | None] | None:
-        if not (weight := self._quantizer.weights.get(value)):
+        weight = self._quantizer.weights.get(value)
+        if not weight or not (storage := self._quantizer.storage(weight)):
             return None
-        wanted = Storage("int8", weight.axes) if self._quantizer.plan.mode == "int8" else FLOAT16
-        storage = self._quantizer.choose(weight, [wanted])
-        if not storage or not (rounded := self._quantizer.rounded(weight, storage)):
-            return None
+        rounded = self._quantizer.rounded(weight, storage)
         return rounded.codes, None if storage == FLOAT16 else rounded.scales
 
 

@@ -18,14 +18,13 @@ from coldchain.quantization.weights import MIN_SIZE, identity
 from coldchain.store import blobs
 from coldchain.targets.saved_model.assembling import assemble
 from coldchain.targets.saved_model.variables import VariablesFile
-from coldchain.targets.saved_model.weights import Weights, inline
+from coldchain.targets.saved_model.weights import Weights, inline, scheme
 from coldchain.tensorflow.private import strip_graph_default_valued_attrs
 from coldchain.tensorflow.to_tensorflow import GraphDefWriter
 
 INLINE_LIMITS = {"constants": 128 * 10**6, "variables": 8 * 10**6}
 """Above this many bytes of weights, the large ones go in the variables file. TensorFlow takes about 18 times a
 constant's size to load and run it, but holds a variable once. 8 MB of constants still fit BigQuery's memory."""
-NARROWING = {"none": 1, "float16": 2, "int8": 4}
 
 
 def write(model: Model, plan: Plan, layout: str, folder: Path) -> list[Layer]:
@@ -36,9 +35,8 @@ def write(model: Model, plan: Plan, layout: str, folder: Path) -> list[Layer]:
     writer.graph_def = meta_graph.graph_def  # written in place, because a copy would double the weights
 
     variables = VariablesFile(folder)
-    with quantizing(model, plan) as quantizer:
-        if plan.calibrated and plan.mode == "int8":
-            quantizer.balance()
+    with quantizing(model, plan, scheme(plan.mode)) as quantizer:
+        quantizer.transform()
         fits_inline = _constant_bytes(model, quantizer) <= INLINE_LIMITS[layout]
         weights = Weights(quantizer, inline if fits_inline else variables.place)
         for name, graph in model.entries.items():
@@ -57,12 +55,12 @@ def write(model: Model, plan: Plan, layout: str, folder: Path) -> list[Layer]:
 
 
 def _constant_bytes(model: Model, quantizer: Quantizer) -> int:
-    """About what the constants take as stored, found without reading any."""
-    narrowed = {value for value, weight in quantizer.weights.items() if weight.name not in quantizer.plan.keep}
+    """About what the constants take as stored."""
+    bits = {
+        value: storage.bits for value, weight in quantizer.weights.items() if (storage := quantizer.storage(weight))
+    }
     sizes = {
-        identity(value): (value.size or 0)
-        * np.dtype(value.dtype).itemsize
-        // (NARROWING[quantizer.plan.mode] if value in narrowed else 1)
+        identity(value): (value.size or 0) * bits.get(value, 8 * np.dtype(value.dtype).itemsize) // 8
         for root in model.roots()
         for graph in root.graphs()
         for value in constants.split(graph)[1]

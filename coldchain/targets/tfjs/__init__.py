@@ -13,6 +13,7 @@ from coldchain.targets.tfjs.options import TFJSTarget
 
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model
+    from coldchain.quantization.quantizer import Scheme
     from coldchain.store.arrays import Arrays
 
 
@@ -38,6 +39,11 @@ class TFJS(Format[TFJSTarget]):
         from coldchain.targets.tfjs import legalizing
 
         legalizing.legalize(model)
+
+    def scheme(self, model: Model, target: TFJSTarget, mode: str) -> Scheme:
+        from coldchain.targets.tfjs.quantizing import scheme
+
+        return scheme(mode, by_channel=target.writer == "coldchain")
 
     def write(self, model: Model, target: TFJSTarget, plan: Plan, folder: Path) -> list[Layer]:
         from coldchain.targets.tfjs import official, writing

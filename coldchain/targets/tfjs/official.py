@@ -14,7 +14,7 @@ from coldchain.quantization.plan import Plan
 from coldchain.quantization.quantizer import quantizing
 from coldchain.quantization.weights import identity
 from coldchain.targets.tfjs import topology
-from coldchain.targets.tfjs.quantizing import ladder
+from coldchain.targets.tfjs.quantizing import scheme
 from coldchain.targets.tfjs.reading import ENTRY_POINTS, MAIN_FILE
 
 
@@ -39,9 +39,9 @@ def write(model: Model, plan: Plan, folder: Path) -> list[Layer]:
         raise UnsupportedError(f"tensorflowjs does not accept {', '.join(sorted(unknown))}. Leave `writer` out.")
 
     names_by_type: dict[str, list[str]] = {}
-    with quantizing(model, plan) as quantizer:
+    with quantizing(model, plan, scheme(plan.mode, by_channel=False)) as quantizer:
         for weight in dict.fromkeys(quantizer.weights.values()):
-            if storage := quantizer.choose(weight, ladder(weight, plan.mode, by_channel=False)):
+            if storage := quantizer.storage(weight):
                 names_by_type.setdefault(storage.dtype, []).append(weight_name(weight.value))
 
     converter.write_artifacts(

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from coldchain.quantization.quantizer import Quantizer
+from coldchain.quantization.quantizer import Quantizer, Scheme
 from coldchain.quantization.rounding import FLOAT16, Storage
-from coldchain.quantization.weights import Weight
+from coldchain.quantization.weights import TENSORFLOW, Weight
 from coldchain.store.arrays import Array
 
 SPREAD = 2.0**16
@@ -21,17 +21,21 @@ class Encoded:
     factors: Array | None = None  # the weight is what TF.js loads, times these
 
 
-def ladder(weight: Weight, mode: str, by_channel: bool = True) -> list[Storage]:
+def scheme(mode: str, by_channel: bool = True) -> Scheme:
     """At 16 bits one scale is fine enough, and costs nothing at run time."""
-    eight_bits = Storage("int8", weight.axes, SPREAD) if by_channel else Storage("uint8")
-    return {"uint8": [eight_bits, Storage("uint16")], "uint16": [Storage("uint16")], "float16": [FLOAT16]}[mode]
+
+    def ladder(weight: Weight) -> list[Storage]:
+        eight_bits = Storage("int8", weight.axes, SPREAD) if by_channel else Storage("uint8")
+        return [FLOAT16] if mode == "float16" else [eight_bits, Storage("uint16")]
+
+    return Scheme({"uint8": 8, "none": 32}.get(mode, 16), ladder, TENSORFLOW, balances_without_examples=True)
 
 
 def encode(quantizer: Quantizer, weight: Weight) -> Encoded | None:
     """None: as float32."""
-    storage = quantizer.choose(weight, ladder(weight, quantizer.plan.mode))
-    if not storage or not (rounded := quantizer.rounded(weight, storage)):
+    if not (storage := quantizer.storage(weight)):
         return None
+    rounded = quantizer.rounded(weight, storage)
     if storage == FLOAT16:
         return Encoded(rounded.codes, {"dtype": "float16"})
     scale = float(rounded.scales.max())  # TF.js widens in float64

@@ -12,16 +12,15 @@ from coldchain.quantization.plan import Plan
 from coldchain.quantization.quantizer import Quantizer, quantizing
 from coldchain.store.arrays import Array
 from coldchain.targets.tfjs import scaling, topology
-from coldchain.targets.tfjs.quantizing import encode
+from coldchain.targets.tfjs.quantizing import encode, scheme
 from coldchain.targets.tfjs.reading import ENTRY_POINTS, MAIN_FILE
 from coldchain.targets.tfjs.shards import Shards
 
 
 def write(model: Model, plan: Plan, folder: Path) -> list[Layer]:
     shards = Shards(folder)
-    with quantizing(model, plan) as quantizer:
-        if plan.mode == "uint8":
-            quantizer.balance()
+    with quantizing(model, plan, scheme(plan.mode)) as quantizer:
+        quantizer.transform()
         shards.survey(model)
         factors = _store_quantized(quantizer, shards)
     if factors:

@@ -15,6 +15,8 @@ from coldchain.targets.options import WarehouseTarget
 
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model
+    from coldchain.quantization.quantizer import Scheme
+    from coldchain.quantization.statistics import Statistics
     from coldchain.store.arrays import Arrays
 
 MAIN_FILE = "model.tflite"
@@ -22,8 +24,8 @@ MAIN_FILE = "model.tflite"
 
 class TFLiteTarget(WarehouseTarget):
     format: Literal["tflite"]
-    quantize: Literal["none", "auto", "float16", "dynamic", "int8"] = "none"
-    """`float16` and `dynamic` shrink the weights; `int8` also calibrates activations on the examples."""
+    quantize: Literal["none", "auto", "float16", "dynamic", "int8", "int4"] = "none"
+    """`float16`, `dynamic` and `int4` shrink the weights; `int8` also calibrates activations on the examples."""
     integer_io: bool = False
     """With `int8`, take and return int8 tensors in place of float32 ones. Their scales are in the model."""
 
@@ -38,9 +40,9 @@ class TFLite(Format[TFLiteTarget]):
     name = "tflite"
     title = "TFLite"
     main_file = MAIN_FILE
-    modes: ClassVar[dict[str, int]] = {"none": 32, "float16": 16, "dynamic": 8, "int8": 8}
+    modes: ClassVar[dict[str, int]] = {"none": 32, "float16": 16, "dynamic": 8, "int8": 8, "int4": 4}
     calibrated_modes = ("int8",)
-    improvable_modes = ("dynamic",)
+    improvable_modes = ("dynamic", "int4")
     runtime_module = "coldchain.targets.tflite.runtime"
     options = TFLiteTarget
 
@@ -63,13 +65,16 @@ class TFLite(Format[TFLiteTarget]):
         writing.translate(noisy)
         return noisy
 
-    def probed(self, model: Model) -> Model:
-        from coldchain.quantization import statistics, weights
-        from coldchain.targets.tflite import calibrating, writing
-        from coldchain.targets.tflite.weights import OPERATORS
+    def scheme(self, model: Model, target: TFLiteTarget, mode: str) -> Scheme:
+        from coldchain.targets.tflite.writing import scheme
 
-        integers = [value for graph in model.entries.values() for value in calibrating.candidates(graph)]
-        probes = statistics.probed(model, weights.find(model, OPERATORS).values(), integers)
+        return scheme(model, mode)
+
+    def probed(self, model: Model, target: TFLiteTarget, statistics: Statistics) -> Model:
+        from coldchain.targets.tflite import calibrating, writing
+
+        graphs = model.entries.values() if target.quantize not in ("dynamic", "int4") else ()
+        probes = statistics.probed(value for graph in graphs for value in calibrating.candidates(graph))
         writing.translate(probes)
         return probes
 

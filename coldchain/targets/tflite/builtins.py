@@ -68,6 +68,7 @@ BUILTINS = {
     "tfl.DEQUANTIZE": Builtin(("int8", "float16")),
     "tfl.DIV": Builtin(NUMBERS, "Div"),
     "tfl.DYNAMIC_UPDATE_SLICE": Builtin((*WIDE, "bool")),
+    "tfl.EMBEDDING_LOOKUP": Builtin(("int32",)),
     "tfl.FILL": Builtin((*WIDE, "bool", "string"), operand=1),
     "tfl.FULLY_CONNECTED": Builtin(FLOAT, "FullyConnected"),
     "tfl.GATHER": Builtin(TEXT, "Gather"),

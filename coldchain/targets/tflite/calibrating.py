@@ -93,11 +93,11 @@ def _with_room(usual: Range, seen: Seen) -> tuple[float, float]:
 
 
 def range_of(seen: Seen) -> Range:
-    powers = seen.squares.mean(1)
+    powers = seen.powers
     if np.isnan(powers).any():
         return Range(math.nan, math.nan, math.nan)
     typical = math.sqrt(min(powers[powers > 0], default=0.0))
-    return Range(-_bound(-seen.lows.min(1)), _bound(seen.highs.max(1)), typical)
+    return Range(-_bound(-seen.lows), _bound(seen.highs), typical)
 
 
 def _bound(extremes: Array) -> float:

@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from coldchain.graph import constants
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model, Node, Value
 from coldchain.targets.tflite import aliasing, builtins, tensors, versions
-from coldchain.targets.tflite.tensors import Payload
+from coldchain.targets.tflite.tensors import Grid, Payload
 
 ALIGNMENT = 64  # XNNPACK also reads a little past the end of a tensor, so this much follows the last one
 FLATBUFFER_LIMIT = 2**31 - 2**27  # for the data; the rest is left to the graph
@@ -52,6 +52,25 @@ class _VectorAhead:
         return schema.BufferEnd(builder)
 
 
+class _SharedGrid:
+    """Equal scales or zero points are written once. Each channel's take 12 bytes, in every entry point."""
+
+    def __init__(self, grid: Grid, written: dict[bytes, int]) -> None:
+        self.grid, self.written = grid, written
+
+    def Pack(self, builder: Any) -> Any:
+        offsets = []
+        for array in (self.grid.scales.astype("<f4"), self.grid.zero_points):
+            if (key := array.dtype.str.encode() + array.tobytes()) not in self.written:
+                self.written[key] = builder.CreateNumpyVector(array)
+            offsets.append(self.written[key])
+        schema.QuantizationParametersStart(builder)
+        schema.QuantizationParametersAddScale(builder, offsets[0])
+        schema.QuantizationParametersAddZeroPoint(builder, offsets[1])
+        schema.QuantizationParametersAddQuantizedDimension(builder, self.grid.axis)
+        return schema.QuantizationParametersEnd(builder)
+
+
 def _external(offset: int, size: int) -> Any:
     return schema.BufferT(offset=offset, size=size)
 
@@ -64,6 +83,7 @@ class _Writer:
     def __init__(self, model: Model) -> None:
         self.payloads: list[Payload] = []
         self._buffers: dict[Hashable, int] = {}
+        self._vectors: dict[bytes, int] = {}
         self._codes: dict[tuple[str, int], int] = {}
         self._initializer = model.initializer
         # Code that ignores signatures runs the first subgraph.
@@ -83,6 +103,7 @@ class _Writer:
             buffers=[schema.BufferT(), *buffers],  # the first stands for "no data"
             signatureDefs=self._signatures,
         )
+        self._vectors.clear()
         builder = flatbuffers.Builder()
         builder.Prep(ALIGNMENT, 0)
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
@@ -92,6 +113,7 @@ class _Writer:
         running, fixed = constants.split(graph)
         running += aliasing.second_readers(graph, running)
         values = [*(value for node in running for value in node.outputs), *fixed]
+        values += [grid.block_scales for grid in map(tensors.grid_of, values) if grid and grid.block_scales]
         index = {value: position for position, value in enumerate(values)}
         edges = {value: name for name, value in (*graph.inputs.items(), *graph.outputs.items())} if entry else {}
         operators = [self._operator(node, index) for node in running if node.op not in ("Placeholder", tensors.STORED)]
@@ -101,7 +123,7 @@ class _Writer:
             )
         return schema.SubGraphT(
             name=entry or f"function_{self._positions[graph]}",
-            tensors=[self._tensor(value, edges.get(value) or _name(value, index[value])) for value in values],
+            tensors=[self._tensor(value, edges.get(value) or _name(value, index[value]), index) for value in values],
             inputs=[index[value] for value in graph.inputs.values()],
             outputs=[index[value] for value in graph.outputs.values()],
             operators=operators,
@@ -134,7 +156,7 @@ class _Writer:
             operator.builtinOptions = getattr(schema, f"{table}OptionsT")(**options)
         return operator
 
-    def _tensor(self, value: Value, name: str) -> Any:
+    def _tensor(self, value: Value, name: str, index: dict[Value, int]) -> Any:
         shape = value.inferred_shape or ()
         tensor = schema.TensorT(
             name=name,
@@ -148,10 +170,12 @@ class _Writer:
                 self.payloads.append(payload)
                 self._buffers[payload.key] = len(self.payloads)
             tensor.buffer = self._buffers[payload.key]
-        if grid := tensors.grid_of(value):
-            tensor.quantization = schema.QuantizationParametersT(
-                scale=grid.scales, zeroPoint=grid.zero_points, quantizedDimension=grid.axis
-            )
+        if (grid := tensors.grid_of(value)) and grid.block_scales:
+            blocks = schema.BlockwiseQuantizationT(scales=index[grid.block_scales], zeroPoints=-1, blockSize=grid.block)
+            kind = schema.QuantizationDetails.BlockwiseQuantization
+            tensor.quantization = schema.QuantizationParametersT(detailsType=kind, details=blocks)
+        elif grid:
+            tensor.quantization = _SharedGrid(grid, self._vectors)
         return tensor
 
 

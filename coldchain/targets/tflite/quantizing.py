@@ -8,7 +8,7 @@ from coldchain.core.errors import UnsupportedError
 from coldchain.graph import constants
 from coldchain.graph.ir import Graph, Node, Value
 from coldchain.quantization.quantizer import Quantizer
-from coldchain.quantization.rounding import FLOAT16, SENTINEL
+from coldchain.quantization.rounding import SENTINEL
 from coldchain.targets.tflite import calibrating, hazards, tensors
 from coldchain.targets.tflite.builtins import LAYERS, MOVING, RESCALING
 from coldchain.targets.tflite.tensors import Grid
@@ -60,10 +60,10 @@ class IntegerCopy(Copy):
         given = self._calibrated(node.output)
         if not (taken and given and x in self.ranges) or not all(map(constants.is_constant, bias)):
             return None
-        if is_narrow(node) and x not in self.integers:
+        if self._relaxed(node) or (is_narrow(node) and x not in self.integers):
             return None
         storage = self._storage(node, 1, math.hypot(self.ranges[x].noise, self.ranges[node.output].noise))
-        if not storage or storage == FLOAT16:
+        if not storage or storage.bits != 8 or storage.axes != (layout.channel_axis,):
             return None
         codes, scales = self._stored(weight, storage)
         offsets = constants.evaluate(bias[0]) if bias else np.zeros(scales.size, np.float32)

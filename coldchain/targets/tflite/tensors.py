@@ -23,6 +23,8 @@ class Grid:
     scales: Array
     zero_point: int = 0
     axis: int = 0
+    block: int = 0  # if so many numbers along the last axis share a scale, those are in `block_scales`
+    block_scales: Value | None = None
 
     @property
     def zero_points(self) -> Array:
@@ -69,7 +71,12 @@ def payload_of(value: Value) -> Payload | None:
 
 def stored(source: Value, dtype: str, key: Hashable, read: Callable[[], Array], grid: Grid | None) -> Value:
     """A constant in another type, which is read only as it is written."""
-    node = Node(STORED, [], [(dtype, source.shape)], name=constants.label(source))
+    node = Node(
+        STORED,
+        [],
+        [(dtype, source.shape)],
+        name=constants.label(source) if constants.is_constant(source) else source.node.name,
+    )
     return encoded(node, grid, _payload(source, dtype, key, read))
 
 
@@ -79,14 +86,17 @@ def small(array: Array, dtype: str, grid: Grid | None = None, name: str = "") ->
 
 
 def _payload(like: Value, dtype: str, key: Hashable, read: Callable[[], Array]) -> Payload:
+    held = np.dtype("int8" if dtype == "int4" else dtype)
+
     def chunks() -> Iterator[memoryview]:
         """Few enough rows at a time to stay in the processor's cache."""
         array = np.atleast_1d(read())
         step = max(1, BLOCK_ELEMENTS // max(1, math.prod(array.shape[1:])))
         for start in range(0, len(array), step):
-            yield np.ascontiguousarray(array[start : start + step], dtype).reshape(-1).view(np.uint8).data
+            part = np.ascontiguousarray(array[start : start + step], held).reshape(-1).view(np.uint8)
+            yield (part[::2] & 15 | part[1::2] << 4).data if dtype == "int4" else part.data
 
-    return Payload(key, (like.size or 0) * np.dtype(dtype).itemsize, chunks)
+    return Payload(key, (like.size or 0) * held.itemsize // (1 + (dtype == "int4")), chunks)
 
 
 def _packed_strings(array: Array) -> bytes:

@@ -34,6 +34,7 @@ VERSIONS: dict[str, dict[str, int]] = {
     "tfl.DEPTHWISE_CONV_2D": {"always": 2, "static": 3, "hybrid": 6},
     "tfl.DEQUANTIZE": {"int8": 2, "float16": 3, "per channel": 5},
     "tfl.DIV": {"rank 5": 2},
+    "tfl.EMBEDDING_LOOKUP": {"int4": 4},
     "tfl.FILL": {"bool": 2, "string": 2, "int8": 3},
     "tfl.FLOOR_DIV": {"float32": 2},
     "tfl.FULLY_CONNECTED": {"static": 4, "keepNumDims": 5, "no bias": 6, "hybrid": 12},

@@ -4,21 +4,34 @@ A layer with int8 weights runs with dynamic ranges where that is safe: the runti
 range that it has on each call. Any other weight is widened before a float op.
 """
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Sequence, Set
 
 import numpy as np
 
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Graph, Node, Value
+from coldchain.quantization.compensating import BLOCK
 from coldchain.quantization.quantizer import Quantizer
 from coldchain.quantization.rounding import FLOAT16, Storage
-from coldchain.quantization.weights import Operator, Operators, each, use_of
+from coldchain.quantization.weights import Operator, Operators, Use, Weight, each
 from coldchain.store.arrays import Array
-from coldchain.targets.tflite import hazards, tensors
+from coldchain.targets.tflite import hazards, tensors, unfolding
+from coldchain.targets.tflite.builtins import type_code
 from coldchain.targets.tflite.tensors import Grid
 
 # A weight that is only added or multiplied in is no larger than an activation, and its errors do not average out.
-HALF_ONLY = "ADD SUB MUL CONCATENATION BROADCAST_TO TILE RESHAPE TRANSPOSE"
+HALF_ONLY = (
+    "tfl.ADD",
+    "tfl.SUB",
+    "tfl.MUL",
+    "tfl.CONCATENATION",
+    "tfl.BROADCAST_TO",
+    "tfl.TILE",
+    "tfl.RESHAPE",
+    "tfl.SQUEEZE",
+    "tfl.TRANSPOSE",
+)
 OPERATORS: Operators = {
     "tfl.CONV_2D": Operator("layer", "owwi"),
     "tfl.DEPTHWISE_CONV_2D": Operator("layer", "iwwo"),
@@ -28,13 +41,35 @@ OPERATORS: Operators = {
     "tfl.CONV_3D_TRANSPOSE": Operator("layer", "iiioi", x=2),
     "tfl.BATCH_MATMUL": Operator("product"),
     "tfl.GATHER": Operator("gather"),
-    **each(f"GATHER_ND SLICE STRIDED_SLICE {HALF_ONLY}", Operator("other")),
+    **each("tfl.ADD tfl.SUB", Operator("sum")),
+    "tfl.MUL": Operator("multiple"),
+    **each("tfl.RESHAPE tfl.SQUEEZE", Operator("reshape")),
+    **each("tfl.SLICE tfl.STRIDED_SLICE", Operator("slice")),
+    **each("tfl.GATHER_ND tfl.CONCATENATION tfl.BROADCAST_TO tfl.TILE tfl.TRANSPOSE", Operator("other")),
 }
 DYNAMIC_OPTIONS: dict[str, dict[str, object]] = {
     "tfl.FULLY_CONNECTED": {"asymmetricQuantizeInputs": True},
     "tfl.CONV_2D": {},
 }
 MIN_CHANNELS = 8  # integer convolutions work on this many inputs at a time, so an image's three are faster in float
+SCALE_BYTES = 5  # a channel's scale, and its share of the zero points that tensors have in common
+
+
+def ladder(weight: Weight, masks: Set[Value]) -> list[Storage]:
+    """The types that a weight can have."""
+    first, shape = weight.uses[0], weight.value.fixed_shape or ()
+    if all(use.node.op in HALF_ONLY or _is_layers_input(weight, use) for use in weight.uses):
+        return [FLOAT16]
+    # The file has scales along one axis. A lookup applies its own.
+    axes = weight.axes if all(_is_row_lookup(use.node) for use in weight.uses) else weight.axes[-1:]
+    dynamic = _can_be_dynamic(first.node, masks)
+    wider = [Storage("int8", axes, scale_bytes=SCALE_BYTES, rounds_inputs=dynamic), FLOAT16]
+    if not weight.inputs or not all(use.is_lookup or _can_be_dense(use.node, masks) for use in weight.uses):
+        return wider
+    if len(shape) == 2 and not shape[1] % BLOCK:
+        return [Storage("int4", axes, block=BLOCK, scale_bytes=2, rounds_inputs=dynamic), *wider]
+    whole_bytes = not weight.is_looked_up and not weight.inputs % 2
+    return [Storage("int4", axes, scale_bytes=SCALE_BYTES, rounds_inputs=True), *wider] if whole_bytes else wider
 
 
 class Copy:
@@ -77,36 +112,42 @@ class Copy:
     def _storage(self, node: Node, position: int, noise: float = 0.0) -> Storage | None:
         """How an operand is stored, if it is a weight in fewer bits."""
         weight = self.quantizer.weights.get(node.inputs[position])
-        if not weight or not (use := use_of(node, position, OPERATORS)):
-            return None
-        axes = use.axes if _is_row_lookup(node) else use.axes[-1:]  # the file has scales along one axis
-        is_input = OPERATORS[node.op].kind == "layer" and position != 1
-        half_only = self.quantizer.plan.mode == "float16" or node.op in HALF_ONLY.split() or is_input
-        return self.quantizer.choose(weight, [FLOAT16] if half_only else [Storage("int8", axes), FLOAT16], noise)
+        return self.quantizer.storage(weight, noise) if weight else None
+
+    def _relaxed(self, layer: Node) -> int:
+        weight = self.quantizer.weights.get(layer.inputs[1])
+        return self.quantizer.plan.relaxed.get(weight.name, 0) if weight else 0
 
     def _stored(
         self, value: Value, storage: Storage, least: Array | None = None, grid: Grid | None = None
     ) -> tuple[Value, Array]:
         """A weight's codes and its scales. Unless `grid` says otherwise, the file has those beside the codes."""
         weight = self.quantizer.weights[value]
-
-        def read() -> tuple[Array, Array]:
-            rounded = self.quantizer.rounded(weight, storage, least)
-            assert rounded
-            return rounded.codes, rounded.scales
-
-        scales = read()[1]
+        scales = self.quantizer.rounded(weight, storage, least).scales
+        key = (weight.name, storage, hashlib.sha256(scales.tobytes()).digest())
+        if storage.block:
+            blocks = tensors.stored(
+                ops.placeholder("float16", scales.shape, "scales"),
+                "float16",
+                (*key, "scales"),
+                lambda: self.quantizer.rounded(weight, storage).scales,
+                None,
+            )
+            grid = Grid(np.ones(1, np.float32), block=storage.block, block_scales=blocks)
         grid = grid or (Grid(scales.ravel(), axis=storage.axes[-1]) if storage.axes else None)
-        key = (weight.name, storage, scales.tobytes())
-        return tensors.stored(value, storage.dtype, key, lambda: read()[0], grid), scales
+        codes = tensors.stored(
+            value, storage.dtype, key, lambda: self.quantizer.rounded(weight, storage, least).codes, grid
+        )
+        return codes, scales
 
     def _dynamic_layer(self, node: Node) -> Value | None:
-        if node.op not in DYNAMIC_OPTIONS or node.inputs[0] in self.masks or constants.is_constant(node.inputs[0]):
+        storage = self._storage(node, 1) if _can_be_dynamic(node, self.masks) else None
+        if not storage or storage.axes != (0,) or (storage.bits == 8 and self._relaxed(node) > 1):
             return None
-        (x, weight, *bias), storage = node.inputs, self._storage(node, 1)
-        if not storage or storage == FLOAT16 or x.shape[-1] != weight.shape[-1] or is_narrow(node):
-            return None
+        x, weight, *bias = node.inputs
         operands = [self._plain(x), self._stored(weight, storage)[0], *map(self._plain, bias)]
+        if storage.bits == 4 and node.op == "tfl.CONV_2D":
+            return unfolding.as_dense(node, operands, DYNAMIC_OPTIONS["tfl.FULLY_CONNECTED"])
         return like(node.output, node.op, operands, node.attrs | DYNAMIC_OPTIONS[node.op])
 
     def _lookup(self, node: Node) -> Value | None:
@@ -115,6 +156,8 @@ class Copy:
         if not storage or storage == FLOAT16:
             return None
         table, indices, axis = node.inputs[0], self._plain(node.inputs[1]), node.attrs["axis"] % node.inputs[0].rank
+        if storage.block:
+            return _looked_up_in_blocks(node.output, self._stored(table, storage)[0], indices)
         unit = Grid(np.ones(1, np.float32))
         codes, scales = self._stored(table, storage, grid=unit)
         rows = on_grid("tfl.GATHER", [codes, indices], node.output, unit, node.attrs)
@@ -132,6 +175,34 @@ class Copy:
         if (weight, storage) not in self.widened:
             self.widened[weight, storage] = like(weight, "tfl.DEQUANTIZE", [self._stored(weight, storage)[0]])
         return self.widened[weight, storage]
+
+
+def _looked_up_in_blocks(result: Value, table: Value, indices: Value) -> Value:
+    """EMBEDDING_LOOKUP takes a vector of int32."""
+    width = table.shape[1] or 0
+    ids = ops.emit("tfl.RESHAPE", [indices, ops.vector([-1])], indices.dtype, (indices.size,))
+    ids = ids if ids.dtype == "int32" else ops.emit("tfl.CAST", [ids], "int32", ids.shape)
+    rows = ops.emit("tfl.EMBEDDING_LOOKUP", [ids, table], "float32", (indices.size, width))
+    if result.shape.count(None) <= 1:
+        return like(result, "tfl.RESHAPE", [rows, ops.vector([-1 if size is None else size for size in result.shape])])
+    leading = ops.emit("tfl.SHAPE", [indices], "int32", (indices.rank,), outType=type_code("int32"))
+    shape = ops.emit("tfl.CONCATENATION", [leading, ops.vector([width])], "int32", (result.rank,), axis=0)
+    return like(result, "tfl.RESHAPE", [rows, shape])
+
+
+def _can_be_dynamic(node: Node, masks: Set[Value]) -> bool:
+    if node.op not in DYNAMIC_OPTIONS or node.inputs[0] in masks or constants.is_constant(node.inputs[0]):
+        return False
+    return (node.inputs[0].inferred_shape or ())[-1:] == node.inputs[1].shape[-1:] and not is_narrow(node)
+
+
+def _can_be_dense(node: Node, masks: Set[Value]) -> bool:
+    """XNNPACK has 4-bit kernels for dense layers only."""
+    return _can_be_dynamic(node, masks) and (node.op != "tfl.CONV_2D" or unfolding.is_possible(node))
+
+
+def _is_layers_input(weight: Weight, use: Use) -> bool:
+    return OPERATORS[use.node.op].kind == "layer" and use.node.inputs[1].shape != weight.value.shape
 
 
 def is_narrow(layer: Node) -> bool:

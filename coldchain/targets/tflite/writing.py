@@ -4,31 +4,44 @@ from pathlib import Path
 
 from coldchain.core.records import Layer
 from coldchain.graph import rewriting
-from coldchain.graph.ir import Graph, Model
+from coldchain.graph.ir import Model, Value
 from coldchain.quantization.plan import Plan
-from coldchain.quantization.quantizer import quantizing
-from coldchain.targets.tflite import flatbuffer
+from coldchain.quantization.quantizer import Quantizer, Scheme, quantizing
+from coldchain.targets.tflite import flatbuffer, hazards
 from coldchain.targets.tflite.quantizing import IntegerCopy
 from coldchain.targets.tflite.rewrites import translating
-from coldchain.targets.tflite.weights import OPERATORS, Copy
+from coldchain.targets.tflite.weights import OPERATORS, Copy, ladder
 
 
 def write(model: Model, plan: Plan, path: Path, integer_io: bool) -> list[Layer]:
     if plan.mode == "none":
         flatbuffer.save(model, path)
         return []
-    with quantizing(model, plan, OPERATORS) as quantizer:
-
-        def copy(graph: Graph) -> Copy:
-            return IntegerCopy(quantizer, graph, integer_io) if plan.mode == "int8" else Copy(quantizer, graph)
-
-        if plan.calibrated and plan.mode != "float16":  # an input with a calibrated range is better left in integers
-            copies = map(copy, model.entries.values() if plan.mode == "int8" else ())
-            quantizer.balance({value for each in copies if isinstance(each, IntegerCopy) for value in each.steady()})
+    with quantizing(model, plan, scheme(model, plan.mode)) as quantizer:
+        quantizer.transform()
+        if plan.effort:
             translate(model)
-        entries = {name: copy(graph).build() for name, graph in model.entries.items()}
+        entries = {
+            name: (IntegerCopy(quantizer, graph, integer_io) if plan.mode == "int8" else Copy(quantizer, graph)).build()
+            for name, graph in model.entries.items()
+        }
         flatbuffer.save(Model(entries, model.initializer), path)
     return list(quantizer.layers.values())
+
+
+def scheme(model: Model, mode: str) -> Scheme:
+    graphs = (
+        [graph for root in model.entries.values() for graph in root.graphs()] if mode not in ("none", "float16") else []
+    )
+    masks = {value for graph in graphs for value in hazards.masks(graph)}
+
+    def spared(quantizer: Quantizer) -> set[Value]:
+        """An input with a calibrated range is better left in integers."""
+        integers = model.entries.values() if mode == "int8" else ()
+        return masks.union(*(IntegerCopy(quantizer, graph, False).steady() for graph in integers))
+
+    bits = {"int4": 4, "float16": 16, "none": 32}.get(mode, 8)
+    return Scheme(bits, lambda weight: ladder(weight, masks), OPERATORS, spared=spared)
 
 
 def translate(model: Model) -> None:

@@ -7,24 +7,25 @@ from coldchain.graph.decompositions.compounds import untransposed
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Rewrite, rewrite
-from coldchain.quantization.weights import identity
+from coldchain.quantization.weights import tied_tables
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
 
 FEW_PRODUCTS = 2**15  # the slow kernel does as many in the time that the ops around a fast one take
 
 
 def share_tied_tables(model: Model) -> Rewrite:
-    nodes = [node for node in model.all_nodes() if node.op == "GatherV2" and constants.is_constant(node.inputs[0])]
-    tables = {identity(node.inputs[0]) for node in nodes if (node.inputs[0].size or 0) * 4 >= ops.LARGE_BYTES}
+    table_of = tied_tables(model)
 
     @rewrite("MatMul")
     def tied_table_on_the_left(node: Node) -> Value | None:
         """x E' = (E x')', so that an embedding table that also gives the logits is stored once."""
         x, right = untransposed(node)
-        if right.op != "Transpose" or not constants.is_constant(right):
-            return None
-        table = right.node.inputs[0]
-        return ops.flipped(ops.matmul(table, ops.flipped(x))) if identity(table) in tables else None
+        table = table_of(right)
+        return (
+            ops.flipped(ops.matmul(table, ops.flipped(x)))
+            if table and (table.size or 0) * 4 >= ops.LARGE_BYTES
+            else None
+        )
 
     return tied_table_on_the_left
 

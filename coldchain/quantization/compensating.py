@@ -1,0 +1,155 @@
+"""Rounding that makes up for each weight's error with the weights not yet rounded (GPTQ, in its LDL form).
+
+With H = U D U' the inputs' second moments and U unit upper triangular, rounding w + (w - q)(U - 1) column by column
+leaves errors r whose cost at the layer's output is only the sum of D r².
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from coldchain.store.arrays import Array
+
+BLOCK = 32  # columns that share a 4-bit scale, and that are rounded between two matrix products
+WIDEST = 4608  # columns that make up for each other: time grows with the cube of this
+DAMPINGS = (4.0, 1.0, 0.3, 0.1, 0.03)  # of the median second moment
+FEWEST_ROWS = 40
+CHECKED_ROWS = 512
+REFINING_PASSES = 2
+WORTHWHILE = 0.95  # of the squared error on rows that had no say
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """For one span of a layer's columns."""
+
+    order: Array  # of rounding, the loudest first; a block's columns stay together
+    upper: Array  # U, in that order
+    costs: Array  # what a squared error in each column costs on inputs that had no say in U
+
+    @cached_property
+    def moments(self) -> Array:
+        """H, as those costs have it."""
+        root = self.upper * np.sqrt(self.costs + self.costs.mean() / 100)
+        moments: Array = root @ root.T
+        return moments
+
+
+def feedback(fitting: Array, checking: Array, least_damping: float = 0.0) -> list[Feedback] | None:
+    """From two sets of input rows. None if the first does not teach enough to help with the second."""
+    if len(fitting) + len(checking) < FEWEST_ROWS or not len(checking):
+        return None
+    width = fitting.shape[1]
+    span = -(-width // (BLOCK * -(-width // WIDEST))) * BLOCK
+    parts = [
+        _fitted(fitting[:, start : start + span], checking[:, start : start + span], start, least_damping)
+        for start in range(0, width, span)
+    ]
+    plain = np.square(_some(checking)).mean(0).sum()
+    return parts if sum(part.costs.sum() for part in parts) < WORTHWHILE * plain else None
+
+
+def _fitted(fitting: Array, checking: Array, start: int, least_damping: float) -> Feedback:
+    """Few rows leave directions that look free and are not, so the damping is the one that does best on others."""
+    from scipy.linalg import solve_triangular
+
+    moments = fitting.T @ fitting
+    order = _loudest_first(moments.diagonal())
+    moments, checking = moments[np.ix_(order, order)], checking[:, order]
+    checked = _some(checking).T
+    best, costs = None, np.square(checked).mean(1)
+    for damping in (each for each in DAMPINGS if each >= least_damping):
+        if (upper := _unit_upper(moments, damping)) is None:
+            break
+        tried = np.square(solve_triangular(upper, checked, unit_diagonal=True, check_finite=False)).mean(1)
+        if best and not tried.sum() < 0.98 * costs.sum():
+            break
+        best, costs = damping, tried
+    moments += checking.T @ checking
+    upper = _unit_upper(moments, best) if best else None
+    return Feedback(order + start, np.eye(len(order), dtype=np.float32) if upper is None else upper, costs)
+
+
+def _unit_upper(moments: Array, damping: float) -> Array | None:
+    from scipy.linalg import LinAlgError, cholesky
+
+    diagonal = moments.diagonal()
+    if not diagonal.any():
+        return None
+    damped = np.array(moments[::-1, ::-1], order="F")
+    damped[np.diag_indices(len(damped))] += damping * np.median(diagonal[diagonal > 0])
+    try:
+        lower = cholesky(damped, lower=True, overwrite_a=True, check_finite=False)
+    except LinAlgError:
+        return None
+    upper: Array = np.divide(lower[::-1, ::-1], lower.diagonal()[::-1], order="C")
+    return upper
+
+
+def _loudest_first(powers: Array) -> Array:
+    if len(powers) % BLOCK:
+        return np.argsort(-powers, kind="stable")
+    blocks = powers.reshape(-1, BLOCK)
+    within = np.argsort(-blocks, axis=1, kind="stable") + BLOCK * np.arange(len(blocks))[:, None]
+    order: Array = within[np.argsort(-blocks.sum(1), kind="stable")].ravel()
+    return order
+
+
+def _some(rows: Array) -> Array:
+    return rows[:: -(-len(rows) // CHECKED_ROWS)]
+
+
+def round_span(columns: Array, part: Feedback, scales: Array | None, top: int) -> tuple[Array, Array, Array]:
+    """Round [column, channel], which is in the part's order. Without `scales`, each block gets its own.
+
+    Returns the codes, the scales by [block, channel], and each column's sum of r².
+    """
+    codes, errors = np.empty(columns.shape, np.int8), np.empty_like(columns)
+    chosen, residues = [], np.empty(len(columns), np.float32)
+    for start in range(0, len(columns), BLOCK):
+        at = slice(start, start + BLOCK)
+        wanted = columns[at] + part.upper[:start, at].T @ errors[:start]
+        candidates = block_scales(wanted) if scales is None else scales[None]
+        whole, squares = _round_block(columns[at], wanted, part.upper[at, at], candidates, top)
+        best = np.tensordot(part.costs[at] + part.costs[at].mean(), squares, 1).argmin(0)
+        channels = np.arange(len(best))
+        chosen.append(candidates[best, channels])
+        codes[at], residues[at] = whole[:, best, channels], squares[:, best, channels].sum(1)
+        errors[at] = columns[at] - codes[at] * chosen[-1]
+    if top == 7:  # at 8 bits, the rounding of activations would hide the gain
+        _refine(codes, errors, np.stack(chosen), part.moments)
+    return codes, np.stack(chosen), residues
+
+
+def _refine(codes: Array, errors: Array, scales: Array, moments: Array) -> None:
+    """Move each 4-bit code to where it is best given all the others: those rounded early knew nothing of the rest."""
+    for start in [*range(0, len(codes), BLOCK)] * REFINING_PASSES:
+        at, scale = slice(start, start + BLOCK), scales[start // BLOCK]
+        slopes, within = moments[at] @ errors / scale, moments[at, at]
+        old, moves = codes[at].astype(np.float32), np.zeros_like(slopes)
+        for column, move in enumerate(moves):
+            wanted = (slopes[column] - within[column] @ moves) / within[column, column] + old[column]
+            np.subtract(np.rint(wanted).clip(np.float32(-8), np.float32(7)), old[column], out=move)
+        codes[at] = old + moves
+        errors[at] -= moves * scale
+
+
+def block_scales(block: Array, shares: tuple[float, ...] = tuple(np.linspace(0.85, 1.08, 10))) -> Array:
+    """Candidates for [column, ...] at 4 bits. The file has them in float16 and XNNPACK in bfloat16: they are both."""
+    reach = np.maximum(block.max(0) / 7, block.min(0) / -8)
+    scales = np.maximum(np.multiply.outer(np.array(shares, np.float32), reach), np.float32(2**-24))
+    return (scales.view(np.uint32) & 0xFFFF0000).view(np.float32).astype(np.float16).astype(np.float32)
+
+
+def _round_block(original: Array, wanted: Array, upper: Array, scales: Array, top: int) -> tuple[Array, Array]:
+    """Every candidate scale goes through the whole block, feedback and all, so that luck counts too."""
+    whole = np.empty((len(wanted), *scales.shape), np.float32)
+    errors, squares, inverse = np.empty_like(whole), np.empty_like(whole), 1 / scales
+    flat, feeding, lowest = errors.reshape(len(errors), -1), upper.T.copy(), np.float32(-8 if top == 7 else -top)
+    for column, (code, error, residue) in enumerate(zip(whole, errors, squares, strict=True)):
+        np.add((feeding[column, :column] @ flat[:column]).reshape(scales.shape), wanted[column], out=residue)
+        np.rint(np.multiply(residue, inverse, out=code), out=code).clip(lowest, np.float32(top), out=code)
+        residue -= np.multiply(code, scales, out=error)
+        np.subtract(original[column], error, out=error)
+    return whole, np.square(squares, out=squares)
