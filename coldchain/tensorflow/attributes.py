@@ -1,6 +1,7 @@
 """Op attributes, between TensorFlow's protobufs and the plain values of our graph."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,18 @@ def definition(op: str) -> Any:
     return found
 
 
+@cache
+def declared(op: str) -> list[tuple[str, str, Any]]:
+    """The name, kind and default of each attribute. Reading a protobuf again for each node is slow."""
+    return [
+        (attr.name, attr.type, attr.default_value if attr.HasField("default_value") else None)
+        for attr in definition(op).attr
+    ]
+
+
 def implied(node: Node) -> dict[str, Any]:
     """The attributes that follow from a node's operands and results."""
-    op = definition(node.op)
-    attrs = _implied_by(op.input_arg, [value.dtype for value in node.inputs])
-    attrs |= _implied_by(op.output_arg, [value.dtype for value in node.outputs])
+    attrs = dict(_implied_by_types(node.op, *(tuple(x.dtype for x in ends) for ends in (node.inputs, node.outputs))))
     if node.op in CONTROL_FLOW:
         attrs["output_shapes"] = [value.inferred_shape for value in node.outputs]
     if node.op in ("Placeholder", "PlaceholderWithDefault", "ImmutableConst"):
@@ -89,6 +97,11 @@ def result_names(node_def: Any) -> list[str]:
             count = len(node_def.attr[argument.type_list_attr].list.type)
         names += [f"{node_def.name}:{argument.name}:{index}" for index in range(count)]
     return names
+
+
+@cache
+def _implied_by_types(op: str, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> dict[str, Any]:
+    return _implied_by(definition(op).input_arg, list(inputs)) | _implied_by(definition(op).output_arg, list(outputs))
 
 
 def _implied_by(arguments: Sequence[Any], dtypes: list[str]) -> dict[str, Any]:

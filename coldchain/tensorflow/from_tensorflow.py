@@ -34,9 +34,9 @@ def read(exported: Exported) -> Graph:
         )
         implied = attributes.implied(node)
         function_named = partial(_read_function, exported, node)
-        for attr in attributes.definition(node.op).attr:
-            if attr.name in node_def.attr and attr.name not in implied:
-                node.attrs[attr.name] = attributes.decode(node_def.attr[attr.name], attr.type, function_named)
+        for key, kind, _ in attributes.declared(node.op):
+            if key not in implied and key in node_def.attr:
+                node.attrs[key] = attributes.decode(node_def.attr[key], kind, function_named)
         if node.op == "Const":
             node = ops.const(node.attrs["value"], name=node.name).node
         else:

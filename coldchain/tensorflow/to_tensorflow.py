@@ -68,12 +68,11 @@ class GraphDefWriter:
         node_def.op = node.op
         node_def.input.extend([*operands, *(f"^{names[earlier]}" for earlier in node.after)])
         values = node.attrs | attributes.implied(node)
-        for attr in attributes.definition(node.op).attr:
-            if attr.name in values:
-                encoded = attributes.encode(values[attr.name], attr.type, self._function)
-                node_def.attr[attr.name].CopyFrom(encoded)
-            elif attr.HasField("default_value"):
-                node_def.attr[attr.name].CopyFrom(attr.default_value)
+        for name, kind, default in attributes.declared(node.op):
+            if name in values:
+                node_def.attr[name].CopyFrom(attributes.encode(values[name], kind, self._function))
+            elif default is not None:
+                node_def.attr[name].CopyFrom(default)
 
     def _function(self, graph: Graph) -> str:
         if graph in self._functions:
