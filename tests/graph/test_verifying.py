@@ -22,7 +22,7 @@ def branch(y):
 @pytest.mark.parametrize(
     ("y", "fault"),
     [
-        (ops.emit("Transpose", [X, ops.vector([1, 0])], "float32", (None, 4)), r"the shape \(3, None\)"),
+        (ops.emit("Transpose", [X, ops.vector([1, 0])], "float32", (4, None)), r"the shape \(3, None\)"),
         (ops.emit("Less", [X, X], "float32", X.shape), "should give bool"),
         (ops.emit("AddV2", [X, ops.const(1, "int32")], "float32", X.shape), "mixes types"),
         (ops.emit("MatMul", [X, ops.const(np.ones((4, 2), "f"))], "float32", (None, 2)), "do not fit"),
