@@ -16,7 +16,7 @@ from coldchain.flows import ui
 from coldchain.flows.release import failed, release_file
 from coldchain.pipeline.outcome import Outcome
 from coldchain.pipeline.run import RerunFrom, SharedWorkers, shared_workers
-from coldchain.workers import memory
+from coldchain.workers import system
 from coldchain.workers.admission import Admission, models_at_once
 from coldchain.workers.pool import WorkerPool
 
@@ -61,7 +61,7 @@ def batch(
 def _here(files: list[str], release_one: Callable[[str], Outcome]) -> list[Outcome]:
     width = min(len(files), models_at_once())
     free, lent = SimpleQueue[SharedWorkers](), shared_workers.get()
-    admission = Admission(lent.pool.available_memory() if lent else memory.available())
+    admission = Admission(lent.pool.available_memory() if lent else system.available_memory())
 
     def with_free_workers(file: str) -> Outcome:
         shared_workers.set(taken := free.get())

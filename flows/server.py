@@ -1,8 +1,6 @@
 """The Prefect server that is configured, or else one of our own on loopback."""
 
-import ctypes
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -15,11 +13,11 @@ from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, get_current_settin
 
 from coldchain.core.errors import ColdchainError
 from coldchain.store.home import home
+from coldchain.workers import system
 
 HOST = "127.0.0.1"
 START_SECONDS = 300  # the first start builds the database
 STOP_SECONDS = 10
-PR_SET_PDEATHSIG = 1
 
 
 @contextmanager
@@ -44,7 +42,6 @@ def _started(port: int) -> Iterator[str]:
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": url,  # by default, any web page could start runs
         "DO_NOT_TRACK": "1",
     }
-    libc = ctypes.CDLL(None)
     with (folder / "server.log").open("wb") as log:
         server = subprocess.Popen(
             [
@@ -63,8 +60,8 @@ def _started(port: int) -> Iterator[str]:
             stdout=log,
             stderr=subprocess.STDOUT,
             start_new_session=True,  # it has to outlive Ctrl-C, for the schedules to be paused
-            preexec_fn=lambda: libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL),  # but not outlive us
         )
+    lifeline = system.Lifeline(server.pid)  # but not outlive us
     try:
         deadline = time.monotonic() + START_SECONDS
         while not _answers(url):
@@ -78,6 +75,7 @@ def _started(port: int) -> Iterator[str]:
             server.wait(STOP_SECONDS)
         server.kill()
         server.wait()
+        lifeline.release()
 
 
 def _answers(url: str) -> bool:

@@ -17,7 +17,7 @@ from coldchain.targets.registry import FORMATS
 from coldchain.validation.budget import Budget
 from coldchain.validation.comparing import Comparison, Score, summaries
 from coldchain.validation.standard import Case, Standard
-from coldchain.workers import memory
+from coldchain.workers import system
 
 TIMED_CALLS = 5
 TIMING_SECONDS = 0.25  # calls are repeated for a steadier latency only while they are cheap
@@ -63,19 +63,18 @@ def observe(
 ) -> Observation:
     with closing(FORMATS[format_name].start(runtime_name)) as runtime, scratch() as answers:
         # Answers wait on disk, so that comparing them is not counted as the model's memory.
-        resident = memory.reset_peak(runtime.pid)
         try:
-            started = time.perf_counter()
-            runtime.load(folder)
-            load_seconds = time.perf_counter() - started
-            seconds: list[float] = []
-            for case in cases:
-                progress.say(f"{runtime_name}: example {len(seconds) + 1} of {len(cases)}")
-                answer = runtime.call(case.example.entry, arrays.read_arrays(case.example.inputs))
-                (answers / str(case.number)).write_bytes(arrays.pack(answer.outputs))
-                seconds.append(answer.seconds)
-                del answer
-            grown = memory.peak(runtime.pid) - resident
+            with system.measuring_growth(runtime.pid) as growth:
+                started = time.perf_counter()
+                runtime.load(folder)
+                load_seconds = time.perf_counter() - started
+                seconds: list[float] = []
+                for case in cases:
+                    progress.say(f"{runtime_name}: example {len(seconds) + 1} of {len(cases)}")
+                    answer = runtime.call(case.example.entry, arrays.read_arrays(case.example.inputs))
+                    (answers / str(case.number)).write_bytes(arrays.pack(answer.outputs))
+                    seconds.append(answer.seconds)
+                    del answer
             latency = _latency(runtime, cases, seconds)
         except GateError as error:
             return Observation(runtime=runtime_name, version=runtime.version, failure=str(error))
@@ -94,7 +93,7 @@ def observe(
         has_negligible_channels=any(yardstick.has_negligible_channels for yardstick in yardsticks),
         load_seconds=load_seconds,
         latency_seconds=latency,
-        memory=grown,
+        memory=growth.bytes,
     )
 
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from coldchain.workers import memory
+from coldchain.workers import system
 
 FRAMEWORKS_BYTES = 1_500_000_000
 BYTES_PER_SOURCE_BYTE = 5  # the hungriest runtime holds about four copies of the weights
@@ -16,7 +16,7 @@ def needed_for(source_bytes: int) -> int:
 
 
 def models_at_once() -> int:
-    return max(1, min(os.cpu_count() or 1, memory.available() // needed_for(0)))
+    return max(1, min(os.cpu_count() or 1, system.available_memory() // needed_for(0)))
 
 
 class Admission:

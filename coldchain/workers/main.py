@@ -1,20 +1,17 @@
 """A worker: import one framework, then run the calls that arrive."""
 
-import fcntl
 import gc
 import importlib
-import os
-import signal
 import sys
 import threading
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 from coldchain.core import progress
 from coldchain.core.errors import explain
 from coldchain.core.redaction import redact
+from coldchain.workers import system
 
 PRELOADS = {
     "plain": ("coldchain.pipeline.stages",),
@@ -30,10 +27,8 @@ PRELOADS = {
 }
 
 
-def serve(kind: str, calls: int, lifeline: int) -> None:
-    _die_with_parent(lifeline)
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, the kernel picks us
+def serve(kind: str, calls: int) -> None:
+    system.sacrifice_first()
     _preload(kind)
     connection, sending = Connection(calls), threading.Lock()
 
@@ -51,16 +46,6 @@ def serve(kind: str, calls: int, lifeline: int) -> None:
             send("error", explain(error))
 
 
-def _die_with_parent(lifeline: int) -> None:
-    """Have the kernel kill us and our children when the parent's end closes, however busy we are then."""
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
-    with suppress(BlockingIOError):
-        os.read(lifeline, 1)
-        sys.exit()  # the parent had gone already
-
-
 def _preload(kind: str) -> None:
     gc.disable()  # imports make no garbage, and collecting takes a tenth of their time
     with suppress(ImportError):  # the call that needs the module will report it
@@ -72,5 +57,5 @@ def _preload(kind: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.path += [folder for folder in sys.argv[4:] if folder not in sys.path]
-    serve(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    sys.path += [folder for folder in sys.argv[3:] if folder not in sys.path]
+    serve(sys.argv[1], int(sys.argv[2]))

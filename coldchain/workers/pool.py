@@ -10,7 +10,7 @@ from functools import partial
 from typing import ParamSpec, Self, TypeVar
 
 from coldchain.core.errors import ColdchainError
-from coldchain.workers import memory
+from coldchain.workers import system
 from coldchain.workers.worker import Worker
 
 P = ParamSpec("P")
@@ -79,7 +79,7 @@ class WorkerPool:
         """For these workers, so with what they hold already."""
         with self._lock:
             workers = self._all()
-        return memory.available(held=sum(worker.memory() for worker in workers))
+        return system.available_memory(held=sum(worker.memory() for worker in workers))
 
     def rest(self, kind: str) -> None:
         """This model is done with a framework: give its memory back."""

@@ -11,14 +11,12 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any, TypeVar
 
-import psutil
-
 from coldchain.core import progress
 from coldchain.core.errors import ColdchainError, TransientError
 from coldchain.core.redaction import redact
 from coldchain.core.units import size_text
 from coldchain.store.home import home
-from coldchain.workers import memory
+from coldchain.workers import system
 
 T = TypeVar("T")
 
@@ -39,22 +37,21 @@ class Worker:
 
     def __init__(self, kind: str) -> None:
         self._connection, theirs = Pipe()
-        lifeline, self._lifeline = Pipe(duplex=False)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (open for as long as the worker lives)
         verbose = bool(os.environ.get("COLDCHAIN_VERBOSE"))
         defaults = {"TF_CPP_MIN_LOG_LEVEL": "1" if verbose else "3"}
-        descriptors = (theirs.fileno(), lifeline.fileno())
-        with theirs, lifeline:
+        with theirs:
             self._process = subprocess.Popen(
                 # -P: a user's tasks.py or json.py in the working folder must not shadow a library.
-                [sys.executable, "-P", "-m", "coldchain.workers.main", kind, *map(str, descriptors), *sys.path],
-                pass_fds=descriptors,
+                [sys.executable, "-P", "-m", "coldchain.workers.main", kind, str(theirs.fileno()), *sys.path],
+                pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=2 if verbose else self._log,
                 stderr=subprocess.STDOUT,
                 env=defaults | os.environ | ENVIRONMENT | {"COLDCHAIN_HOME": str(home())},
                 start_new_session=True,
             )
+        self._lifeline = system.Lifeline(self._process.pid)
 
     @property
     def alive(self) -> bool:
@@ -76,23 +73,18 @@ class Worker:
         return result
 
     def memory(self) -> int:
-        try:
-            process = psutil.Process(self._process.pid)
-            usages = [member.memory_info() for member in (process, *process.children(recursive=True))]
-        except psutil.NoSuchProcess:
-            return 0
-        return sum(usage.rss - usage.shared for usage in usages)  # the kernel can drop mapped files by itself
+        return system.held_memory(self._process.pid)
 
     def default_memory_cap(self) -> int:
-        return int(memory.available(held=self.memory()) * MEMORY_SHARE)
+        return int(system.available_memory(held=self.memory()) * MEMORY_SHARE)
 
     def kill(self) -> None:
         """End it with all that it started, such as Node."""
         if self._process.returncode is None:
-            with suppress(ProcessLookupError):
+            with suppress(ProcessLookupError, PermissionError):  # the second is macOS's word for a dead group
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
-        self._lifeline.close()
+        self._lifeline.release()
 
     def _receive(self, deadline: float, memory_cap: int) -> tuple[str, Any]:
         while time.monotonic() < deadline:
@@ -101,12 +93,9 @@ class Worker:
                 return message
             if self.memory() > memory_cap:
                 raise MemoryCapError(memory_cap)
-            if self._has_exited():  # a child of its own may hold the connection open
+            if system.has_exited(self._process.pid):  # a child of its own may hold the connection open
                 raise EOFError
         raise TransientError("The stage ran past its timeout. Raise `stages.<stage>.timeout` if it needs longer.")
-
-    def _has_exited(self) -> bool:
-        return os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
     def _last_words(self) -> str:
         status = self._process.returncode

@@ -12,7 +12,7 @@ from coldchain.core.records import Reference, Snapshot, Traced
 from coldchain.sources.tensorflow.frontends import KerasFrontend, SavedModelFrontend
 from coldchain.store import blobs
 from coldchain.tasks.validate import run_source
-from coldchain.workers import memory
+from coldchain.workers import system
 from coldchain.workers.pool import WorkerPool
 
 
@@ -33,8 +33,8 @@ def test_what_a_worker_holds_is_not_counted_against_it(monkeypatch):
 
 def test_a_containers_limit_covers_what_is_held(tmp_path, monkeypatch):
     (tmp_path / "memory.max").write_text("1000\n")
-    monkeypatch.setattr(memory, "CONTAINER_LIMITS", [tmp_path / "memory.max"])
-    assert memory.available(held=400) == 1000
+    monkeypatch.setattr(system, "CONTAINER_LIMITS", [tmp_path / "memory.max"])
+    assert system.available_memory(held=400) == 1000
 
 
 @pytest.mark.parametrize("frontend", [SavedModelFrontend(), KerasFrontend()])

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from coldchain.core.errors import ColdchainError, TransientError, explain
+from coldchain.workers import system
 from coldchain.workers.admission import Admission
 from coldchain.workers.pool import WorkerPool
 from coldchain.workers.worker import MemoryCapError
@@ -111,3 +112,13 @@ def test_a_model_waits_for_memory_but_one_that_is_too_large_runs_alone():
             large = threads.submit(enter, 50)
             assert not wait([large], 0.1).done
         assert large.result(10)
+
+
+@pytest.mark.parametrize("has_proc", [True, False])
+def test_a_passing_peak_of_memory_is_seen_with_or_without_proc(pool, monkeypatch, tmp_path, has_proc):
+    if not has_proc:
+        monkeypatch.setattr(system, "PROC", tmp_path)
+    with system.measuring_growth(pool.call("trials", os.getpid)) as growth:
+        pool.call("trials", exec, "hoard = b'x' * 100_000_000; __import__('time').sleep(0.3); del hoard", {})
+    assert 90e6 < growth.bytes < 120e6
+    assert system.processor()

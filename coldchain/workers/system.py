@@ -1,0 +1,131 @@
+"""Every call that depends on the operating system. Each has a means that any POSIX system offers."""
+
+import os
+import platform
+import re
+import subprocess
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+PROC = Path("/proc")
+CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+PROCESSOR_FIELDS = ("model name", "flags", "CPU part", "Features")
+SAMPLE_SECONDS = 0.002
+
+
+class Lifeline:
+    """Kills a process group when this process dies, however it dies and however busy the group is.
+
+    A shell waits for the end of a pipe that only we hold open.
+    """
+
+    def __init__(self, group: int) -> None:
+        self._shell = subprocess.Popen(
+            ["/bin/sh", "-c", f"read line; kill -s KILL -- -{group}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # out of the reach of Ctrl-C
+        )
+
+    def release(self) -> None:
+        """Once the group has ended, since another may get its number."""
+        with self._shell:
+            self._shell.kill()
+
+
+def has_exited(pid: int) -> bool:
+    """Without reaping it, so that the number of its group stays its own."""
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def sacrifice_first() -> None:
+    """If memory runs out, Linux then kills this process and not its parent."""
+    with suppress(OSError):
+        (PROC / "self/oom_score_adj").write_text("1000")
+
+
+def available_memory(held: int = 0) -> int:
+    """`held` is what the processes that will use the memory have taken of it already."""
+    limits = [file.read_text().strip() for file in CONTAINER_LIMITS if file.exists()]
+    return min([psutil.virtual_memory().available + held, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def held_memory(pid: int) -> int:
+    """Of a process and all that it started. Linux tells mapped files apart, which it can drop by itself."""
+    try:
+        process = psutil.Process(pid)
+        usages = [member.memory_info() for member in (process, *process.children(recursive=True))]
+    except psutil.NoSuchProcess:
+        return 0
+    return sum(usage.rss - getattr(usage, "shared", 0) for usage in usages)
+
+
+@dataclass
+class Growth:
+    start: int
+    peak: int
+
+    @property
+    def bytes(self) -> int:
+        return self.peak - self.start
+
+
+@contextmanager
+def measuring_growth(pid: int) -> Iterator[Growth]:
+    """How far a process's resident memory rises within the block. Linux keeps the peak; elsewhere it is sampled."""
+    try:
+        (PROC / f"{pid}/clear_refs").write_text("5")
+    except OSError:
+        measuring = _sampling(psutil.Process(pid))
+    else:
+        measuring = _reading_peak(pid)
+    with measuring as growth:
+        yield growth
+
+
+@contextmanager
+def _reading_peak(pid: int) -> Iterator[Growth]:
+    def peak() -> int:
+        return int(re.findall(r"VmHWM:\s*(\d+) kB", (PROC / f"{pid}/status").read_text())[0]) * 1024
+
+    growth = Growth(peak(), 0)
+    yield growth
+    growth.peak = peak()
+
+
+@contextmanager
+def _sampling(process: psutil.Process) -> Iterator[Growth]:
+    resident = process.memory_info().rss
+    growth, done = Growth(resident, resident), threading.Event()
+
+    def sample() -> None:
+        with suppress(psutil.Error):
+            is_last = False
+            while not is_last:
+                is_last = done.wait(SAMPLE_SECONDS)
+                growth.peak = max(growth.peak, process.memory_info().rss)
+
+    sampler = threading.Thread(target=sample, daemon=True)
+    sampler.start()
+    try:
+        yield growth
+    finally:
+        done.set()
+        sampler.join()
+
+
+def processor() -> list[str]:
+    """What tells one kind of processor from another."""
+    described = {platform.system(), platform.machine(), str(os.cpu_count())}
+    with suppress(OSError):
+        described |= {line for line in (PROC / "cpuinfo").read_text().splitlines() if line.startswith(PROCESSOR_FIELDS)}
+    return sorted(described)
