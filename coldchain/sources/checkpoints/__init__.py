@@ -1,4 +1,4 @@
-"""Orbax, Flax msgpack, safetensors and npz checkpoints, recognised by content. Nothing here imports JAX."""
+"""Orbax, Flax msgpack, safetensors, npz and Equinox checkpoints, recognised by content. Nothing here imports JAX."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from coldchain.core.errors import ColdchainError
 if TYPE_CHECKING:
     from coldchain.sources.checkpoints.tensors import Tree
 
-KNOWN = "Orbax, Flax msgpack, safetensors or npz"
+KNOWN = "Orbax, Flax msgpack, safetensors, npz or Equinox"
 
 
 def read_tree(path: Path) -> Tree:
     """The tree as saved, with a lazy `Tensor` for each array. `path` is what `fetching.opened` gives."""
-    from coldchain.sources.checkpoints import flax_msgpack, formats, npz, safetensors_files, tensors
+    from coldchain.sources.checkpoints import equinox_files, flax_msgpack, formats, npz, safetensors_files, tensors
 
     if path.is_dir():
         return _read_folder(path)
@@ -30,6 +30,8 @@ def read_tree(path: Path) -> Tree:
             return safetensors_files.read_sharded(path)
         case "npz":
             return npz.read(path)
+        case "equinox":
+            return equinox_files.read(path)
         case "pickle":
             raise tensors.pickle_refused(f"The checkpoint {path.name}")
     if len(head) < 16:
@@ -45,9 +47,12 @@ def _read_folder(folder: Path) -> Tree:
 
     if indexes := list(folder.glob(f"*{formats.INDEX_SUFFIX}")):
         return read_tree(indexes[0])
+    if orbax_folders.deleted_item(folder.parent) == folder.name:
+        raise ColdchainError(f"Orbax has marked the item {folder.name} as deleted. Take another item or step.")
     if orbax_folders.holds_tree(folder):
         return orbax_folders.read(folder)
     items = {item.name: item for item in sorted(folder.iterdir()) if layout.TEMPORARY not in item.name}
+    items.pop(orbax_folders.deleted_item(folder) or "", None)
     trees = {name: orbax_folders.read(item) for name, item in items.items() if orbax_folders.holds_tree(item)}
     if not trees:
         is_saved_model = "saved_model.pb" in items

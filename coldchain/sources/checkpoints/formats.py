@@ -7,7 +7,7 @@ HEAD_BYTES = 16384
 INDEX_SUFFIX = ".safetensors.index.json"
 MAX_HEADER_BYTES = 100_000_000  # the safetensors limit
 
-Format = Literal["safetensors", "index", "npz", "msgpack", "pickle"]
+Format = Literal["safetensors", "index", "npz", "msgpack", "equinox", "pickle"]
 
 
 def holds_weights(head: bytes) -> bool:
@@ -27,6 +27,8 @@ def format_of(head: bytes) -> Format | None:
         return "index"
     if re.match(rb"\x80[\x02-\x05]|\(dp0\n|\}q\x00", head) or (head.startswith(b"\x93NUMPY") and b"'|O'" in head):
         return "pickle"
+    if re.match(rb"(\{.*\n)?\x93NUMPY", head):
+        return "equinox"
     # A map that starts with a string or a small number as its key, a list of containers or arrays, or one array.
     a_map = rb"([\x81-\x8f]|\xde..|\xdf....)[\xa0-\xbf\xd9\xda\x00-\x1f]"
     a_list = rb"([\x91-\x9f]|\xdc..)[\x80-\x9f\xc7-\xc9\xd8\xdc\xde]"

@@ -6,6 +6,8 @@ the tree and its small values in a msgpack file, `checkpoint`.
 
 import json
 import re
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,15 @@ class _Index(int):
 
 def holds_tree(folder: Path) -> bool:
     return (folder / "_METADATA").is_file() or (folder / "checkpoint").is_file()
+
+
+def deleted_item(folder: Path) -> str | None:
+    """Orbax notes which item it is deleting before it starts, so some or all of that item may still be there."""
+    record = folder / "_CHECKPOINT_DELETION"
+    try:
+        return str(json.loads(record.read_bytes())["checkpointable_name"]) if record.is_file() else None
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(folder, f"{record.name} cannot be read") from error
 
 
 def read(folder: Path) -> Tree:
@@ -67,7 +78,7 @@ class _Checkpoint:
         if entry["value_metadata"].get("skip_deserialize"):
             return keys, EMPTY[kind]() if kind in EMPTY else self.inline_leaves.get(path)
         if kind == "string":
-            return keys, self.strings[".".join(path)]
+            return keys, reduce(getitem, _pointer(".".join(path)), self.strings)
         tensor = self.tensor(".".join(path), "/".join(path))
         return keys, tensor.read().item() if kind == "scalar" else tensor
 
@@ -92,6 +103,11 @@ class _Checkpoint:
 
         generator = GENERATORS.search(self.extras.get(stored_as, {}).get("random_key_impl", ""))
         return Tensor(name, store.dtype.name, tuple(store.shape), read, generator[0] if generator else None)
+
+
+def _pointer(name: str) -> list[str]:
+    """Orbax takes a string's name for a JSON pointer, so a slash in it nests."""
+    return [part.replace("~1", "/").replace("~0", "~") for part in name.split("/")]
 
 
 def _with_lists(node: Any) -> Tree:

@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 
 from coldchain.core.errors import ColdchainError, UnsupportedError
+from coldchain.sources.checkpoints import flax_msgpack
 from coldchain.sources.checkpoints.layout import weight_map
-from coldchain.sources.checkpoints.tensors import Tensor, damaged, in_file
+from coldchain.sources.checkpoints.tensors import Tensor, damaged, in_file, leaves
 
 DTYPES = {
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
@@ -15,7 +16,10 @@ DTYPES = {
     "BF16": "bfloat16",
     "C64": "complex64",
     "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
     "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
 }
 
 
@@ -38,9 +42,16 @@ def read(file: Path) -> dict[str, Tensor]:
     return tensors
 
 
+def _read_shard(file: Path) -> dict[str, Tensor]:
+    """transformers indexes the shards of a Flax model in the same way."""
+    if file.suffix == ".msgpack":
+        return {"/".join(path): leaf for path, leaf in leaves(flax_msgpack.read(file))}
+    return read(file)
+
+
 def read_sharded(index: Path) -> dict[str, Tensor]:
     places = weight_map(index.read_bytes(), index.name)
-    shards = {shard: read(index.parent / shard) for shard in set(places.values())}
+    shards = {shard: _read_shard(index.parent / shard) for shard in set(places.values())}
     if absent := [f"{name} ({shard})" for name, shard in places.items() if name not in shards[shard]]:
         raise ColdchainError(
             f"{index.name} lists tensors that its shards lack: {', '.join(absent[:5])}. Save the checkpoint again."

@@ -24,13 +24,13 @@ def selected(tree: Tree, select: str | None) -> Tree:
     while remaining:
         children: dict[Any, Tree]
         children = dict(enumerate(tree)) if isinstance(tree, list | tuple) else tree if isinstance(tree, dict) else {}
-        keys = {key: _parts([key]) for key in children}
-        if step := next(((key, parts) for key, parts in keys.items() if remaining[: len(parts)] == parts), None):
+        keys = {key: parts([key]) for key in children}
+        if step := next(((key, path) for key, path in keys.items() if remaining[: len(path)] == path), None):
             tree, remaining = children[step[0]], remaining[len(step[1]) :]
-        elif within := [key for key, parts in keys.items() if parts[: len(remaining)] == remaining]:
+        elif within := [key for key, path in keys.items() if path[: len(remaining)] == remaining]:
             return {re.split(r"[./]", key, maxsplit=len(remaining))[-1]: children[key] for key in within}
         else:
-            choices = listed(dict.fromkeys(parts[0] for parts in keys.values() if parts)) or "nothing"
+            choices = listed(dict.fromkeys(path[0] for path in keys.values() if path)) or "nothing"
             raise ColdchainError(
                 f"source.select is {select!r}, but the checkpoint has no {'/'.join(remaining)!r} there. "
                 f"It has: {choices}."
@@ -80,7 +80,7 @@ def mismatch(problems: dict[str, list[str]]) -> ColdchainError:
 
 class _Saved:
     def __init__(self, tree: Tree) -> None:
-        self.leaves = {_parts(path): leaf for path, leaf in leaves(tree) if leaf is not None}
+        self.leaves = {parts(path): leaf for path, leaf in leaves(tree) if leaf is not None}
         self.ending_in: dict[TreePath, set[TreePath]] = defaultdict(set)
         for path in self.leaves:
             for end in {len(path), len(path) - (path[-1:] in BOXES)}:
@@ -88,11 +88,11 @@ class _Saved:
                     self.ending_in[path[start:end]].add(path[:start])
 
     def find(self, root: TreePath, path: TreePath) -> TreePath | None:
-        return next((full for box in BOXES if (full := (*root, *_parts(path), *box)) in self.leaves), None)
+        return next((full for box in BOXES if (full := (*root, *parts(path), *box)) in self.leaves), None)
 
     def roots(self, shapes: Shapes) -> Counter[TreePath]:
         """How many of the paths each subtree has."""
-        return Counter(root for path in shapes for root in self.ending_in.get(_parts(path), ()))
+        return Counter(root for path in shapes for root in self.ending_in.get(parts(path), ()))
 
     def best_roots(self, shapes: Shapes, within: TreePath) -> tuple[list[TreePath], bool]:
         """The subtrees that come nearest, shallowest first, and whether they fit. Never an optimizer's moments."""
@@ -117,7 +117,7 @@ class _Saved:
             if root[-1:] == (name,) and all(other[: len(owner)] == owner for other in rivals):
                 return root
         if fit and len(roots) > 1 and roots[0] != within:
-            raise _ambiguous(name, roots)
+            raise ambiguous(name, roots)
         return roots[0]
 
     def root_beside(self, main: TreePath, shapes: Shapes, name: str) -> TreePath | None:
@@ -132,7 +132,7 @@ class _Saved:
         roots, fit = self.best_roots(shapes, ())
         nearest = [root for root in roots if nearness(root) == max(map(nearness, roots))]
         if fit and len(nearest) > 1:
-            raise _ambiguous(name, nearest)
+            raise ambiguous(name, nearest)
         return nearest[0] if nearest else None
 
     def take(
@@ -154,7 +154,7 @@ class _Saved:
         extra = [
             "/".join(path)
             for path, leaf in self.leaves.items()
-            if path not in used and any(path[: len(root)] == root for root in starts) and _is_weight(path, leaf)
+            if path not in used and any(path[: len(root)] == root for root in starts) and is_weight(path, leaf)
         ]
         if missing or misshapen or (extra and refuse_extra):
             raise mismatch({"missing": missing, "extra": extra, "misshapen": misshapen})
@@ -164,13 +164,13 @@ class _Saved:
         return path is not None and shape in (None, getattr(self.leaves[path], "shape", ()))
 
 
-def _is_weight(path: TreePath, leaf: Any) -> bool:
+def is_weight(path: TreePath, leaf: Any) -> bool:
     """Steps, random keys and their counts, and optimizer state are not."""
     is_float = "float" in str(getattr(leaf, "dtype", "")) and bool(leaf.shape)
     return is_float and not OPTIMIZER_STATE.intersection(path)
 
 
-def _ambiguous(name: str, roots: list[TreePath]) -> ColdchainError:
+def ambiguous(name: str, roots: list[TreePath]) -> ColdchainError:
     candidates = listed("/".join(root) for root in roots)
     return ColdchainError(
         f"The checkpoint holds several sets of {name}: {candidates}. Set source.select to one of them."
@@ -179,12 +179,12 @@ def _ambiguous(name: str, roots: list[TreePath]) -> ColdchainError:
 
 def _selection(tree: Tree, select: str | None) -> TreePath:
     """The name of a checkpoint's only item, such as Orbax's `state`, may be left out."""
-    path = _parts([select or ""])
-    tops = {_parts([key])[:1] for key in tree} if isinstance(tree, dict) else set()
+    path = parts([select or ""])
+    tops = {parts([key])[:1] for key in tree} if isinstance(tree, dict) else set()
     return (*tops.pop(), *path) if path and len(tops) == 1 and path[:1] not in tops else path
 
 
-def _parts(keys: Iterable[object]) -> TreePath:
+def parts(keys: Iterable[object]) -> TreePath:
     return tuple(part for key in keys for part in re.split(r"[./]", str(key)) if part)
 
 

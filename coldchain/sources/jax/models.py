@@ -1,17 +1,33 @@
-"""What `source.model` names: a function, a Linen or NNX module, a module class or a factory."""
+"""What `source.model` names: a function, a module of Flax, Equinox, Haiku or transformers, a class or a factory."""
 
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from coldchain.config.schema import Config
 from coldchain.core.errors import ConfigError
-from coldchain.sources import user_code
+from coldchain.core.records import Snapshot
+from coldchain.sources import fetching, user_code
 from coldchain.sources.checkpoints.tensors import Tree
 from coldchain.sources.jax import matching, structure
-from coldchain.sources.jax.adapter import Adapter, Use
+from coldchain.sources.jax.adapter import Adapter, Use, needs_key
+from coldchain.sources.jax.haiku_functions import Haiku
+from coldchain.sources.listing import look_up
+from coldchain.store.filesystems import open_url
+
+LIBRARIES = (
+    ("linen", ("flax.linen", "Module")),
+    ("nnx", ("flax.nnx", "Module")),
+    ("haiku", ("haiku", "Transformed", "TransformedWithState", "MultiTransformed", "MultiTransformedWithState")),
+    ("transformers", ("transformers.modeling_flax_utils", "FlaxPreTrainedModel")),
+    ("transformers", ("transformers.models.auto.auto_factory", "_BaseAutoModelClass")),
+)
 
 
 class Function(Adapter):
@@ -27,7 +43,7 @@ class Function(Adapter):
         return structure.annotated_classes(self.target, skip=0 if self.use.saved is None else 1)
 
 
-def load(config: Config, saved: Tree) -> dict[str, Adapter]:
+def load(config: Config, saved: Tree, snapshot: Snapshot) -> dict[str, Adapter]:
     """The model of each entry point."""
     source, entries = config.source, config.entries
     uses_all_weights = not source.method and not any(entry.method for entry in entries.values())
@@ -38,46 +54,94 @@ def load(config: Config, saved: Tree) -> dict[str, Adapter]:
             raise ConfigError(f"The entry point {name} has no model. Set source.model to FILE.py:NAME.")
         is_own = reference != source.model
         if reference not in built:
-            built[reference] = _built(reference, source.args, is_own)
+            built[reference] = _built(reference, source.args, is_own, partial(_beside, source.url, snapshot))
         kind, target = built[reference]
         inherits = not (is_own and kind is Function)  # a module's method and arguments mean nothing to a function
         method = entry.method or (source.method if inherits else None)
         call_args = entry.call_args if entry.call_args is not None else source.call_args if inherits else {}
-        models[name] = kind(target, Use(saved, source.select, method, call_args, uses_all_weights and not is_own))
+        models[name] = kind(
+            target, Use(saved, source.select, method, call_args, uses_all_weights and not is_own, tuple(entry.inputs))
+        )
     return models
 
 
 def is_flax(thing: Any, api: str) -> bool:
-    """Whether it is a module or module class of `linen` or `nnx`. A model that uses neither never imports them."""
-    flax = sys.modules.get(f"flax.{api}")
-    return flax is not None and issubclass(thing if isinstance(thing, type) else type(thing), flax.Module)
+    return _library_of(thing) == api
 
 
-def _built(reference: str, args: dict[str, Any] | None, is_own: bool) -> tuple[type[Adapter], Any]:
+def _is(thing: Any, module: str, *classes: str) -> bool:
+    """Whether it is one of these classes, or an instance. A library that the model does not use is never imported."""
+    library = sys.modules.get(module)
+    kind = thing if isinstance(thing, type) else type(thing)
+    return library is not None and issubclass(kind, tuple(getattr(library, name) for name in classes))
+
+
+def _library_of(thing: Any) -> str | None:
+    if _is(thing[0] if type(thing) is tuple and len(thing) == 2 else thing, "equinox", "Module"):  # with its state
+        return None if _is(thing, "equinox._jit", "_JitWrapper") else "equinox"
+    return next((name for name, (module, *classes) in LIBRARIES if _is(thing, module, *classes)), None)
+
+
+def _built(
+    reference: str, args: dict[str, Any] | None, is_own: bool, beside: Callable[[str], bytes | None]
+) -> tuple[type[Adapter], Any]:
     thing, short = user_code.load(reference), Path(reference).name
-    is_class = isinstance(thing, type)
-    is_module = not is_class and (is_flax(thing, "linen") or is_flax(thing, "nnx"))
+    is_class, library = isinstance(thing, type), _library_of(thing)
+    is_module = bool(library) and not is_class
     if args and is_module and not is_own:
         raise ConfigError(f"{short} is a module that is already built, so source.args would be ignored. Remove them.")
     is_factory = args is not None and callable(thing) and not is_module and (not is_own or _accepts(thing, args))
     with user_code.running(f"Building {short}"):
-        if is_flax(thing, "nnx") or (is_factory and "flax.nnx" in sys.modules and _takes_rngs(thing)):
+        if library == "nnx" or (is_factory and "flax.nnx" in sys.modules and _takes_rngs(thing)):
             from coldchain.sources.jax import nnx_modules
 
             return nnx_modules.Nnx, nnx_modules.Blueprint.of(thing, args or {}, is_module)
-        if is_class or is_factory:
-            thing = thing(**(args or {}))
-        if is_flax(thing, "nnx"):
+        if library == "transformers" and is_class:
+            from coldchain.sources.jax import transformers_models
+
+            thing = transformers_models.build(thing, args or {}, beside("config.json"))
+        elif is_class or is_factory:
+            key = {"key": jax.random.key(0)} if "equinox" in sys.modules and needs_key(thing) else {}
+            thing = thing(**key | (args or {}))
+        if adapted := _adapted(thing, is_class):
+            return adapted
+    if not callable(thing):
+        raise ConfigError(f"{short} gives a {type(thing).__name__}. Name a function, a module or a module class.")
+    return Function, thing
+
+
+def _adapted(thing: Any, is_from_class: bool) -> tuple[type[Adapter], Any] | None:
+    match _library_of(thing):
+        case "nnx":
             from coldchain.sources.jax import nnx_modules
 
             return nnx_modules.Nnx, nnx_modules.Blueprint.of(thing, {}, is_built=True)
-    if is_flax(thing, "linen"):
-        from coldchain.sources.jax.linen_modules import Linen
+        case "linen":
+            from coldchain.sources.jax.linen_modules import Linen
 
-        return Linen, thing
-    if not callable(thing):
-        raise ConfigError(f"{short} gives a {type(thing).__name__}. Name a function, a Flax module or a module class.")
-    return Function, thing
+            return Linen, thing
+        case "equinox":
+            from coldchain.sources.jax.equinox_modules import Equinox, Skeleton
+
+            return Equinox, Skeleton(thing, is_trained=not is_from_class)
+        case "haiku":
+            return Haiku, thing
+        case "transformers":
+            from coldchain.sources.jax.transformers_models import Transformers
+
+            return Transformers, thing
+    return None
+
+
+def _beside(url: str | None, snapshot: Snapshot, name: str) -> bytes | None:
+    """A small file in the folder that the checkpoint was taken from, if it is there."""
+    if url is None:
+        return None
+    with fetching.explained(url), suppress(FileNotFoundError):
+        root = look_up(*open_url(url))
+        taken = look_up(root.filesystem, f"{root.path}/{snapshot.chosen}") if snapshot.chosen else root
+        return taken.sibling(name).read()
+    return None
 
 
 def _accepts(function: Any, args: dict[str, Any]) -> bool:

@@ -27,6 +27,8 @@ def compute(session: Session, examples: list[Example]) -> Reference:
     weights = dict(
         zip(session.weights, jax.device_put([each.read() for each in session.weights.values()]), strict=True)
     )
+    # The conversion has these as float32, which is only right if the model widens them too.
+    weights |= {tensor: weights[tensor].astype(tensor.dtype) for tensor in weights if tensor.dtype.startswith("float8")}
     runners = {name: _Runner(program) for name, program in session.programs.items()}
     answers = Answers()
     for number, example in enumerate(examples, 1):

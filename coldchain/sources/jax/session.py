@@ -58,7 +58,8 @@ class Session:
                 config, adapters[DEFAULT_ENTRY] = exports.load(config, path)
                 self.config = config
             else:
-                adapters = models.load(config, checkpoints.read_tree(path) if path else None)
+                saved = checkpoints.read_tree(path) if path else None
+                adapters = models.load(config, saved, snapshot)
             entries = [Entry(name, config.entries[name], adapter) for name, adapter in adapters.items()]
             sizes.require_known(self.constraints, [entry.dimensions for entry in entries])
             for entry in entries:

@@ -45,8 +45,9 @@ class Weights(Record):
 
 
 def abstract(tensor: Tensor) -> Any:
-    """As JAX sees it: 64-bit types narrow to 32 bits unless the model enables them."""
-    return jax.ShapeDtypeStruct(tensor.shape, jax.dtypes.canonicalize_dtype(np.dtype(tensor.dtype)))
+    """As JAX sees it: 64-bit types narrow to 32 bits unless the model enables them. No runtime has 8-bit floats."""
+    dtype = "float32" if tensor.dtype.startswith("float8") else tensor.dtype
+    return jax.ShapeDtypeStruct(tensor.shape, jax.dtypes.canonicalize_dtype(np.dtype(dtype)))
 
 
 def store(tensors: list[Tensor], snapshot: Snapshot) -> dict[Tensor, Weight]:
