@@ -59,6 +59,14 @@ class Signature(Record):
     outputs: dict[str, TensorSpec]
 
 
+class Step(Record):
+    """Where a call stands among those that feed their `state` to one another."""
+
+    rollout: Blob  # read with `read_rollout`
+    index: int
+    made_up: bool = False  # it continues the user's examples
+
+
 class Example(Record):
     """One call of one entry point. Its blobs are read with `read_arrays`."""
 
@@ -68,6 +76,7 @@ class Example(Record):
     origin: Literal["given", "random", "cropped", "probe"] = "given"  # a probe serves the dead-model gate only
     held_out: bool = False  # calibration and the precision search never see it
     nudge: int = 0  # a seed for changing the last bits of inputs and weights, to see what rounding does to the source
+    step: Step | None = None  # once the source has answered, `inputs` hold the state that it had here
 
 
 class Traced(Record):
@@ -84,12 +93,37 @@ class Traced(Record):
         return any(example.labels for example in self.examples)
 
 
+class SampleInput(Record):
+    shape: tuple[int, ...]
+    zeros: bool = False  # otherwise a fixed pattern
+
+
+class SampleOutput(Record):
+    shape: tuple[int, ...]
+    stride: int
+    values: list[float]  # every `stride`th
+
+
+class Sample(Record):
+    """A call that holds nothing of the user's examples, and the source model's answer if it gave one."""
+
+    inputs: dict[str, SampleInput]
+    outputs: dict[str, SampleOutput] = {}
+
+
 class Reference(Record):
     """The source model's outputs, in the order of the examples."""
 
     outputs: list[Blob]
     widened: list[Blob | None] = []  # a 16-bit source's outputs when it computes in float32
     own_error: float = 0.0  # a 16-bit source's distance from its own float32 evaluation
+    inputs: dict[int, Blob] = {}  # of the examples that it answered, by index, with its state
+    samples: dict[str, Sample] = {}  # by entry point
+
+    def completing(self, traced: Traced) -> Traced:
+        """With the source's state in the examples, and without made-up steps that it could not take."""
+        examples = [traced.examples[at].model_copy(update={"inputs": blob}) for at, blob in self.inputs.items()]
+        return traced.model_copy(update={"examples": examples})
 
 
 class StoredModel(Record):
@@ -179,6 +213,13 @@ class OutputError(Record):
     cosine: float | None = None  # of the worst row
 
 
+class Timed(Record):
+    """The call that a latency is of."""
+
+    entry: str
+    shapes: dict[str, tuple[int, ...]]  # of its inputs, but for the state
+
+
 class Measurement(Record):
     """How an artifact did in one runtime."""
 
@@ -192,6 +233,8 @@ class Measurement(Record):
     outputs: list[OutputError] = []
     correct: int = 0  # rows whose top class is their label
     labelled: int = 0
+    timed: Timed | None = None
+    tokens_per_second: float | None = None  # in decoding
 
 
 class Verdict(Record):
