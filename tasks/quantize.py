@@ -1,5 +1,6 @@
-from coldchain.core.records import Artifact, Optimized
+from coldchain.core.records import Artifact, Choices, Optimized
 from coldchain.pipeline.precision import quantizing
+from coldchain.pipeline.precision.history import live_choices
 from coldchain.tasks.stage import Step, stage
 from coldchain.validation.trials import TargetTester
 
@@ -9,10 +10,17 @@ ONLY_FOR_SEARCH = {"max_error", "max_kl", "mixed_precision"}
 
 @stage("quantize", retries=2, retry_delay=1, timeout=7200)
 def quantize(step: Step, optimized: Optimized, tester: TargetTester) -> Artifact:
-    """Write a target's files, keeping layers at higher precision where its error budget needs that."""
+    """Write a target's files, with more bits where its budget needs them."""
     target = tester.target
     if target.quantize == "none":
         key: object = (optimized, target.model_dump(exclude=ONLY_FOR_GATES | ONLY_FOR_SEARCH))
     else:
-        key = (optimized, target.model_dump(exclude=ONLY_FOR_GATES), tester.identity)
-    return step.cached(key, Artifact, lambda: quantizing.quantize(tester, optimized), keep_if=lambda _: tester.all_ran)
+        unused = ONLY_FOR_GATES - {"max_size"} if target.quantize == "fit" else ONLY_FOR_GATES
+        key = (optimized, target.model_dump(exclude=unused), tester.identity)
+
+    def earlier() -> Choices | None:
+        return step.pool.call("plain", live_choices, step.config, step.part) if step.config.publish else None
+
+    return step.cached(
+        key, Artifact, lambda: quantizing.quantize(tester, optimized, earlier), keep_if=lambda _: tester.all_ran
+    )

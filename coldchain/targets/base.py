@@ -69,7 +69,6 @@ class Format(ABC, Generic[T]):
     main_file: ClassVar[str]
     modes: ClassVar[dict[str, int]]  # bits per weight, in the order that `auto` prefers them at equal size
     calibrated_modes: ClassVar[tuple[str, ...]] = ()  # these need examples
-    improvable_modes: ClassVar[tuple[str, ...]] = ()  # these get examples if they miss their budget without
     # Each model gets a fresh worker that imports this ahead of time. None if the Runtime starts a process of its own.
     runtime_module: ClassVar[str | None] = None
     options: type[T]

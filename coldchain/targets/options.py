@@ -1,6 +1,8 @@
 """The options that targets of every format share."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from coldchain.core.options import Options
 from coldchain.core.values import Ratio, Seconds, Size
@@ -10,11 +12,11 @@ class Target(Options):
     format: str
     quantize: str = "none"
     max_error: Ratio | None = Field(None, gt=0)
-    """Largest error, relative to what an output varies by. Default: 1e-4 unquantized, 1e-2 for 16 bits, 5e-2 for 8."""
+    """Largest error, relative to what an output varies by. [Default](gates.md#budgets): 1e-4, or 5e-2 at 8 bits."""
     max_kl: Ratio | None = Field(None, gt=0)
     """Largest mean KL divergence from the source, in nats, over rows of logits or probabilities."""
     mixed_precision: bool = True
-    """When `quantize` misses its budget, keep the layers at fault at higher precision."""
+    """When `quantize` misses its budget, give the layers at fault more bits or float activations."""
     max_memory: Size | None = Field(None, gt=0)
     """Most resident memory that loading and running the model may add, such as `250MB`."""
     max_size: Size | None = Field(None, gt=0)
@@ -25,6 +27,12 @@ class Target(Options):
     """Least share of rows whose top class is the source model's."""
     min_accuracy: Ratio | None = Field(None, ge=0, le=1)
     """Least share of rows whose top class is their label. Needs `labels`."""
+
+    @model_validator(mode="after")
+    def _fit_needs_a_size(self) -> Self:
+        if self.quantize == "fit" and self.max_size is None:
+            raise ValueError("`quantize: fit` needs max_size, such as 90MB")
+        return self
 
 
 class WarehouseTarget(Target):

@@ -101,7 +101,8 @@ def _precision_advice(evidence: Evidence, output: OutputError, option: str) -> s
     layers = sorted(evidence.artifact.layers, key=lambda layer: -layer.error)[:3]
     blame = f"Most error comes from {', '.join(layer.name for layer in layers)}. " if layers else ""
     if getattr(evidence.target, "integer_io", False):
-        blame += "With integer_io, all of an output shares 256 levels: return its parts apart, or turn that off. "
+        edges = "With integer_io, all of an input or output shares 256 levels: scale or split it, or turn that off. "
+        blame = " ".join([*evidence.artifact.notes, edges]) if evidence.artifact.notes else blame + edges
     return f"{blame}Choose a `quantize` mode with more bits, or `auto`, or raise {option}.{meaning}"
 
 

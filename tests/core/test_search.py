@@ -1,45 +1,65 @@
+import itertools
 import math
 
 import numpy as np
 import pytest
 
-from coldchain.core.records import Layer
-from coldchain.pipeline.precision import search
+from coldchain.pipeline.precision import allocating, blaming, walking
+from coldchain.pipeline.precision.allocating import Option
 
 
-class Simulated:
-    """Layers whose errors add in squares, and whose own estimates of them say nothing."""
+def blamed(harms, runs):
+    """Of layers whose harms add up, and whose own errors say nothing. Also returns the number of runs."""
+    asked = []
 
-    def __init__(self, errors, sizes):
-        self.errors = {f"layer{at}": error for at, error in enumerate(errors)}
-        self.layers = [Layer(name=name, size=size, error=0.004) for name, size in zip(self.errors, sizes, strict=True)]
-        self.trials = 0
+    def harm_of(names):
+        asked.append(names)
+        return sum(harms[name] for name in names)
 
-    def error_keeping(self, keep):
-        self.trials += 1
-        return math.hypot(*(error for name, error in self.errors.items() if name not in keep))
-
-    def keep_for(self, goal):
-        return search.choose(search.blame(self.layers, self.error_keeping), self.error_keeping, goal)
+    return blaming.blame(dict.fromkeys(harms, 0.004), dict.fromkeys(harms, 1000), harm_of, runs), len(asked)
 
 
-@pytest.mark.parametrize("fault", [0.2, 5.0, math.inf])
+@pytest.mark.parametrize("fault", [16, 1e4, math.inf])
 @pytest.mark.parametrize("seed", range(10))
 def test_the_one_layer_at_fault_is_found(seed, fault):
     rng = np.random.default_rng(seed)
-    errors, culprit = rng.uniform(0.001, 0.004, 60), rng.integers(60)
-    errors[culprit] = fault
-    model = Simulated(errors, rng.integers(1000, 9000, 60).tolist())
-    assert model.keep_for(0.04) == (f"layer{culprit}",)
-    assert model.trials <= search.BLAME_TRIALS + 1 + search.CHOICE_TRIALS
+    harms = {f"layer{at}": harm for at, harm in enumerate(rng.uniform(0.001, 0.006, 60))}
+    harms[culprit := f"layer{rng.integers(60)}"] = fault
+    found, runs = blamed(harms, 12)
+    assert found.pop(culprit) > 10 * sum(found.values())
+    assert runs <= 13
 
 
-def test_error_that_is_spread_evenly_is_paid_for_with_the_small_layers():
-    model = Simulated([0.01] * 64, [100, 100_000] * 32)
-    keep = model.keep_for(0.06)
-    assert model.error_keeping(keep) <= 0.06
-    assert {layer.size for layer in model.layers if layer.name in keep} == {100}
+def test_layers_with_one_job_are_weighed_together():
+    jobs = {"query": 1, "key": 1, "value": 4, "up": 2, "down": 30}
+    harms = {f"block{at}/{job}": harm / 1000 for at in range(30) for job, harm in jobs.items()}
+    found, _ = blamed(harms, 12)
+    assert all(0.4 < found[name] / harms[name] < 2.5 for name in harms)
 
 
-def test_keeping_every_layer_is_no_answer():
-    assert Simulated([0.01] * 8, [100] * 8).keep_for(0.001) is None
+@pytest.mark.parametrize("seed", range(10))
+def test_each_size_gets_the_best_bits(seed):
+    rng = np.random.default_rng(seed)
+    options = {
+        f"layer{at}": [Option(bits, int(size) * bits, harm / 4**bits) for bits in (4, 8, 16)]
+        for at, (size, harm) in enumerate(zip(rng.lognormal(8, 1.5, 6), rng.lognormal(0, 2, 6), strict=True))
+    }
+    least = sum(own[0].size for own in options.values())
+    room = least // 2
+    every = [(sum(o.size for o in each), sum(o.harm for o in each)) for each in itertools.product(*options.values())]
+    curve = allocating.curve(options, room)
+    assert (curve[0].bits, curve[0].added) == ({}, 0)
+    assert curve[-1].added <= room
+    assert curve[-1].harm <= 1.0001 * min(harm for size, harm in every if size - least <= 0.99 * room)
+    chosen = [next(o for o in own if o.bits == curve[-1].bits.get(name, 4)) for name, own in options.items()]
+    assert (sum(o.size for o in chosen) - least, sum(o.harm for o in chosen)) == pytest.approx(curve[-1][1:])
+
+
+@pytest.mark.parametrize(("power", "most_trials", "slack"), [(1, 1, 1.03), (0.5, 5, 1.1), (2, 5, 1.1)])
+def test_a_walk_corrects_its_predictions(power, most_trials, slack):
+    harms, costs, tried = np.linspace(1, 0, 201), np.linspace(1, 2, 201), []
+    results = 2 * np.sqrt(harms**power)
+    found = walking.walk(harms, costs, lambda at: tried.append(at) or results[at], (0, results[0]), goal=0.9)
+    assert results[found] <= 0.9
+    assert costs[found] <= slack * costs[np.argmax(results <= 0.9)]
+    assert len(tried) <= most_trials

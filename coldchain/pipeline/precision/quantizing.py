@@ -1,124 +1,123 @@
-"""The quantize stage: write a target in its mode, with as much precision as its error budget needs."""
+"""The quantize stage: write a target in its mode, or choose one for `auto` and `fit`."""
 
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable
 
-from coldchain.core import progress
-from coldchain.core.records import Artifact, Layer, Optimized, Trial
-from coldchain.pipeline import stages
-from coldchain.pipeline.precision import search
-from coldchain.quantization.plan import Plan
-from coldchain.store import blobs
+from coldchain.core.records import Artifact, Choices, Optimized
+from coldchain.pipeline.precision import allocating
+from coldchain.pipeline.precision.candidates import Candidates
+from coldchain.pipeline.precision.remarks import remarks
+from coldchain.pipeline.precision.search import Search
+from coldchain.quantization.plan import COMPENSATED, PLAIN
 from coldchain.store.home import scratch
-from coldchain.validation.budget import Budget
-from coldchain.validation.observing import Observation
-from coldchain.validation.standard import Case
 from coldchain.validation.trials import TargetTester
 
-HEADROOM = 0.85  # of the budget, left for inputs that the search has not seen
-UNIT = 0.05  # the search steers by the share of the budget that is used, on the scale of an error
-BLAME_EXAMPLES = 3
-CHOICE_EXAMPLES = 16
+UNQUANTIZED = Choices(mode="none")
+STILL_NEEDED = 0.6  # of the budget: where earlier choices use less, these weights may do with fewer bits
+STILL_FULL = 0.97  # of `max_size`
+WORTH_MIXING = 0.95  # of the size at 8 bits, for `auto` to bring in 4
+SIZE_ATTEMPTS = 4
 
 
-def quantize(tester: TargetTester, optimized: Optimized) -> Artifact:
+def quantize(
+    tester: TargetTester, optimized: Optimized, earlier: Callable[[], Choices | None] = lambda: None
+) -> Artifact:
+    """`earlier` gives the choices of the live release, if it was made for the same budget."""
     with scratch() as workspace:
-        quantizer, mode = Quantizer(tester, optimized, workspace), tester.target.quantize
+        candidates, mode = Candidates(tester, optimized, workspace), tester.target.quantize
         if mode == "none":
-            return quantizer.written("none")
-        artifact = quantizer.smallest() if mode == "auto" else quantizer.fitted(mode)
-    return artifact.model_copy(update={"trials": quantizer.trials})
-
-
-class Quantizer:
-    def __init__(self, tester: TargetTester, optimized: Optimized, workspace: Path) -> None:
-        self.tester = tester
-        self.optimized = optimized
-        self.workspace = workspace
-        self.has_statistics = False
-        self.trials: list[Trial] = []
-        self.calibration = tuple(
-            each for each in tester.traced.examples if each.origin == "given" and not each.held_out
+            return candidates.written(UNQUANTIZED)
+        search = Search(candidates)
+        artifact = _as_before(search, earlier()) or (
+            _smallest(search)
+            if mode == "auto"
+            else _most_faithful(search)
+            if mode == "fit"
+            else search.within_budget(mode)
         )
-        self.calibrated = set(tester.format.calibrated_modes)
-
-    def smallest(self) -> Artifact:
-        """Try modes from the fewest bits up, until none that is left could be smaller than the best so far."""
-        format, best = self.tester.format, None
-        for mode, bits in sorted(format.modes.items(), key=lambda item: item[1]):
-            if bits >= 32 or (mode in format.calibrated_modes and not self.calibration):
-                continue
-            if best and (not best.kept or best.size <= sum(layer.size for layer in best.layers) * bits / 32):
-                break
-            artifact = self.fitted(mode)
-            if self._acceptable(self._observe(artifact)) and (best is None or artifact.size < best.size):
-                best = artifact
-        return best or self.written("none")
-
-    def fitted(self, mode: str) -> Artifact:
-        """The model in this mode, mixed if that brings it within its budget. Validation has the last word."""
-        plain = self.written(mode)
-        seen = self._observe(plain)
-        self.trials.append(Trial(mode=mode, kept=0, size=plain.size, error=seen.error()))
-        if self._acceptable(seen) or not seen.ran or seen.source_fault or not self.tester.target.mixed_precision:
-            return plain
-        if mode in self.tester.format.improvable_modes and mode not in self.calibrated and self.calibration:
-            self.calibrated.add(mode)
-            return self.fitted(mode)
-        if not plain.layers:
-            return plain
-        budget = self.tester.budget
-        # Held-out examples say how much headroom is needed, but have no say in which layers are kept.
-        goal = UNIT * min(1, seen.uses(budget)) * HEADROOM * min(1, _tuned_share(seen, budget))
-        cases = self._hardest(seen)
-
-        @cache
-        def error_on(count: int, keep: frozenset[str]) -> float:
-            return self._trial(mode, tuple(sorted(keep)), cases[:count])
-
-        few, many = min(BLAME_EXAMPLES, len(cases)), min(CHOICE_EXAMPLES, len(cases))
-        ranked = search.blame(plain.layers, lambda keep: error_on(few, frozenset(keep)))
-        keep = search.choose(ranked, lambda keep: error_on(many, frozenset(keep)), goal)
-        if not keep and budget.is_default:  # nobody asked for this budget, so a sound model beats a refusal
-            keep = tuple(layer.name for layer in ranked)
-            keep = keep if self._acceptable(self._observe(self.written(mode, keep))) else None
-        return (self.written(mode, keep) if keep else plain).model_copy(update={"layers": ranked})
-
-    def written(self, mode: str, keep: tuple[str, ...] = ()) -> Artifact:
-        with scratch() as folder:
-            layers = self._write(mode, keep, folder)
-            return Artifact(files=blobs.take_folder(folder), mode=mode, kept=list(keep), layers=layers)
-
-    def _write(self, mode: str, keep: tuple[str, ...], folder: Path) -> list[Layer]:
-        tester = self.tester
-        plan = Plan(mode=mode, keep=keep, workspace=self.workspace, effort=int(mode in self.calibrated))
-        if plan.effort and not self.has_statistics:
-            arguments = (self.optimized, tester.target, tester.runtimes[0], self.calibration, self.workspace)
-            tester.pool.call(tester.files_worker, stages.calibrate, *arguments)
-            self.has_statistics = True
-        return tester.pool.call(tester.files_worker, stages.write, self.optimized, tester.target, plan, folder)
-
-    def _trial(self, mode: str, keep: tuple[str, ...], cases: list[Case]) -> float:
-        progress.say(f"{mode}: trial {len(self.trials)}, {len(keep)} layers at higher precision")
-        with scratch() as folder:
-            self._write(mode, keep, folder)
-            size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-            seen = self.tester.try_out(folder, cases)
-        self.trials.append(Trial(mode=mode, kept=len(keep), size=size, error=seen.error()))
-        return UNIT * seen.uses(self.tester.budget)
-
-    def _observe(self, artifact: Artifact) -> Observation:
-        return self.tester.judge(artifact.files, self.tester.runtimes[0])
-
-    def _acceptable(self, seen: Observation) -> bool:
-        return seen.uses(self.tester.budget) <= 1 and not seen.dead_outputs
-
-    def _hardest(self, seen: Observation) -> list[Case]:
-        cases = self.tester.cases
-        return [cases[score.example - 1] for score in seen.hardest(self.tester.budget) if not score.held_out]
+    notes = [*dict.fromkeys(candidates.notes), *remarks(artifact, search.modes.get(artifact.mode, 32))]
+    return artifact.model_copy(update={"trials": candidates.trials, "notes": notes})
 
 
-def _tuned_share(seen: Observation, budget: Budget) -> float:
-    """How the error on the search's examples compares with the error on the held-out ones."""
-    tuned, held_out = seen.uses(budget, held_out=False), seen.uses(budget, held_out=True)
-    return tuned / held_out if 0 < held_out < float("inf") else 1
+def _as_before(search: Search, choices: Choices | None) -> Artifact | None:
+    """A new checkpoint of one model mostly needs what the last one did."""
+    candidates, target = search.candidates, search.tester.target
+    if choices is None or choices.mode not in search.modes or (choices.effort and not candidates.calibration):
+        return None
+    is_mixed = bool(choices.bits or choices.relaxed)
+    if choices == search.first(choices.mode) and not is_mixed:
+        return None  # that is where every search starts, or an answer that is quickly found again
+    if is_mixed and not target.mixed_precision:
+        return None
+    artifact = candidates.written(choices)
+    if not choices.bits.keys() | choices.relaxed.keys() <= {layer.name for layer in artifact.layers}:
+        return None
+    if target.quantize == "fit" and target.max_size:
+        is_apt = STILL_FULL * target.max_size <= artifact.size <= target.max_size
+    else:
+        is_apt = not is_mixed or candidates.judged(choices).uses(search.tester.budget) >= STILL_NEEDED
+    if not is_apt or not candidates.passes(choices):
+        return None
+    candidates.notes.append("The live release's choice of bits and rounding still holds, so there was no search.")
+    return artifact
+
+
+def _smallest(search: Search) -> Artifact:
+    """Modes from 8 bits up until one meets the budget. Then 4 bits for the layers that can bear them."""
+    candidates, modes = search.candidates, _one_mode_for_each_width(search)
+    for bits in (8, 16):
+        if bits not in modes:
+            continue
+        best = search.within_budget(modes[bits])
+        if not best.layers or not best.choices or not candidates.passes(best.choices):
+            continue
+        if bits == 8 and 4 in modes and not best.kept and not best.choices.relaxed:
+            smaller = _with_4_bits(search, modes[4], best)
+            if smaller.size < best.size and smaller.choices and candidates.passes(smaller.choices):
+                return smaller
+        return best
+    return candidates.written(UNQUANTIZED)
+
+
+def _with_4_bits(search: Search, mode: str, at_8_bits: Artifact) -> Artifact:
+    candidates, base = search.candidates, search.first(mode)
+    if candidates.passes(base) or not search.tester.target.mixed_precision:
+        return candidates.written(base)
+    weights_at_8_bits = sum(layer.size for layer in at_8_bits.layers) / 4
+    return search.mixed(base, most_bytes=WORTH_MIXING * weights_at_8_bits)
+
+
+def _most_faithful(search: Search) -> Artifact:
+    """The widest mode that fits, and what room is left goes to the layers that gain most by it."""
+    candidates, target = search.candidates, search.tester.target
+    limit, modes = target.max_size or 0, _one_mode_for_each_width(search)
+    plain = candidates.written(Choices(mode=modes.get(8, modes[min(modes)])))
+    floats = sum(layer.size for layer in plain.layers)
+    for bits in (bits for bits in (32, 16) if bits in modes):
+        may_fit = plain.size + 0.9 * floats * (bits - search.modes[plain.mode]) / 32 <= 1.02 * limit
+        if may_fit and candidates.written(Choices(mode=modes[bits])).size <= limit:
+            return candidates.written(Choices(mode=modes[bits]))
+    # The examples bring transforms, which take a few bytes themselves.
+    efforts = (COMPENSATED, PLAIN) if candidates.calibration else (PLAIN,)
+    bases = [
+        Choices(mode=mode, effort=effort)
+        for mode in dict.fromkeys((plain.mode, modes[min(modes)]))
+        for effort in efforts
+    ]
+    bases = [each for each in bases if each.mode != plain.mode or plain.size <= limit] or [Choices(mode=plain.mode)]
+    base = next((each for each in bases if candidates.written(each).size <= limit), bases[-1])
+    room = limit - candidates.written(base).size
+    if room <= 0 or not target.mixed_precision or not (widths := search.widths(base)):
+        return candidates.written(base)
+    weighed = search.weighed(base, widths, is_tried=False)
+    for _ in range(SIZE_ATTEMPTS):
+        curve = allocating.curve(weighed.options, room)
+        choices = base.model_copy(update={"bits": curve[-1].bits})
+        if (over := candidates.written(choices).size - limit) <= 0:
+            return search.described(choices, weighed, curve)
+        room = max(0, curve[-1].added - 2 * over)
+    return candidates.written(base)
+
+
+def _one_mode_for_each_width(search: Search) -> dict[int, str]:
+    needs_examples = () if search.candidates.calibration else search.tester.format.calibrated_modes
+    return {bits: mode for mode, bits in reversed(search.modes.items()) if mode not in needs_examples}

@@ -1,74 +1,207 @@
-"""Find few layers to keep at higher precision, in a bounded number of trials.
+"""Give each layer the bits that it needs.
 
-Rounding errors of different layers are nearly independent, so their squares add up. That lets one trial
-weigh two groups of layers: quantize half of a group, and the other half accounts for the rest.
+A model that misses its budget gets, in this order: dearer rounding, float activations where those cost no bytes, and
+more bits for the layers where a byte removes most error.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from coldchain.core.records import Layer
+from coldchain.core.records import Artifact, Choices, Estimate
+from coldchain.pipeline.precision import allocating
+from coldchain.pipeline.precision.allocating import Allocation, Option
+from coldchain.pipeline.precision.blaming import blame
+from coldchain.pipeline.precision.candidates import Candidates
+from coldchain.pipeline.precision.walking import walk
+from coldchain.quantization.plan import COMPENSATED, Width
 
-ErrorKeeping = Callable[[tuple[str, ...]], float]
-"""The model's error when the named layers are kept at higher precision and the others are quantized."""
-
-SATURATED = 0.5  # errors this large no longer add up
-BLAME_TRIALS = 14
-CHOICE_TRIALS = 6
+HEADROOM = 0.9  # of the budget, left for inputs that the search has not seen
+BETTER = 0.97  # a step that costs run time has to leave less than this of the error
+FEW_BYTES = 0.05  # of the size: more bits for that little beat float activations, which are slow
+UNEXPLAINED = 0.15  # with less than this of the harm, the probe has missed the cause
+FILE_RUNS = 12
+LEAST_WEIGHT_ERROR = 0.5  # of the budget: no bytes are spent to go lower
+ROUNDS = 3
+CURVE_POINTS = 24
 
 
 @dataclass(frozen=True)
-class Group:
-    layers: Sequence[Layer]
-    squared_error: float
+class Weighed:
+    """What each layer costs and does at each width, from the mode's own upwards."""
+
+    options: dict[str, list[Option]]
 
     @property
-    def gain_per_byte(self) -> float:
-        return self.squared_error / max(1, sum(layer.size for layer in self.layers))
+    def harm(self) -> float:
+        return sum(own[0].harm for own in self.options.values())
+
+    def by_harm_per_byte(self) -> list[str]:
+        return sorted(self.options, key=lambda name: -self.options[name][0].harm / max(1, self.options[name][0].size))
 
 
-def blame(layers: Sequence[Layer], error_keeping: ErrorKeeping) -> list[Layer]:
-    """The layers with their share of the output's error, those most worth keeping first."""
-    trials = 0
+class Search:
+    def __init__(self, candidates: Candidates) -> None:
+        self.candidates, self.tester = candidates, candidates.tester
+        self.modes = self.tester.format.usable_modes(self.tester.target)
+        self._sensitivities: dict[str, float] = {}  # harm for a squared error of 1
 
-    def squared_error(quantized: Sequence[Layer]) -> float:
-        nonlocal trials
-        trials += 1
-        names = {layer.name for layer in quantized}
-        return min(error_keeping(tuple(layer.name for layer in layers if layer.name not in names)), 10) ** 2
+    def first(self, mode: str) -> Choices:
+        """The cheapest rounding that is worth trying."""
+        if not self.candidates.calibration or self.modes[mode] > 8:
+            return Choices(mode=mode)
+        return Choices(
+            mode=mode, effort=COMPENSATED if self.modes[mode] < 8 else int(mode in self.tester.format.calibrated_modes)
+        )
 
-    floor = squared_error([])
-    suspects = sorted(layers, key=lambda layer: -(layer.error**2) / max(1, layer.size))
-    groups = [Group(suspects, max(0, squared_error(suspects) - floor))]
-    while trials < BLAME_TRIALS and (divisible := [group for group in groups if len(group.layers) > 1]):
-        worst = max(divisible, key=lambda group: group.squared_error)
-        first, second = worst.layers[: len(worst.layers) // 2], worst.layers[len(worst.layers) // 2 :]
-        of_first = max(0, squared_error(first) - floor)
-        adds_up = worst.squared_error < SATURATED**2 and of_first <= worst.squared_error
-        of_second = worst.squared_error - of_first if adds_up else max(0, squared_error(second) - floor)
-        groups.remove(worst)
-        groups += [Group(first, of_first), Group(second, of_second)]
-    return [
-        layer.model_copy(update={"error": math.sqrt(group.squared_error / len(group.layers)), "measured": True})
-        for group in sorted(groups, key=lambda group: -group.gain_per_byte)
-        for layer in group.layers
-    ]
+    def within_budget(self, mode: str) -> Artifact:
+        """The smallest model found in this mode that meets the budget, or else one that shows why none does."""
+        candidates, base = self.candidates, self.first(mode)
+        seen = candidates.judged(base)
+        if candidates.passes(base) or not seen.ran or seen.source_fault or not candidates.written(base).layers:
+            return candidates.written(base)
+        for effort in range(
+            base.effort + 1, COMPENSATED + 1 if candidates.calibration and self.modes[mode] <= 8 else 0
+        ):
+            dearer = base.model_copy(update={"effort": effort})
+            if candidates.uses(dearer) < BETTER * candidates.uses(base):
+                base = dearer
+                if candidates.uses(base) <= 1 and candidates.passes(base):
+                    return candidates.written(base)
+        return self.mixed(base) if self.tester.target.mixed_precision else candidates.written(base)
+
+    def mixed(self, base: Choices, most_bytes: float = math.inf) -> Artifact:
+        """`base` misses the budget. Candidates over `most_bytes` are of no use."""
+        candidates, widths = self.candidates, self.widths(base)
+        floor, goal = 0.0, HEADROOM
+        if getattr(self.tester.target, "integer_io", False):
+            floor = candidates.uses(_finest(base, widths))
+            goal = min(max(HEADROOM, math.hypot(floor, LEAST_WEIGHT_ERROR)), 0.99)
+            if floor >= goal:
+                candidates.notes.append(
+                    f"Rounding the inputs and outputs to int8 takes {floor:.0%} of the budget by itself, so more bits "
+                    "for the weights would not help."
+                )
+                return candidates.written(base)
+        weighed = self.weighed(base, widths, floor)
+        size = sum(own[0].size for own in weighed.options.values())
+        curve = allocating.curve(weighed.options, most_bytes - size)
+        if not curve:
+            return candidates.written(base)
+        allowed = weighed.harm * (goal**2 - floor**2) / max(candidates.uses(base) ** 2 - floor**2, 1e-12)
+        enough = next((each for each in curve if each.harm <= allowed), None)
+        if enough is None and math.isfinite(most_bytes):
+            return candidates.written(base)
+        found = None
+        if enough is None or enough.added > FEW_BYTES * size:
+            base, found = self._relaxed(base, weighed, goal)
+        if not found:
+            path = [base.model_copy(update={"bits": each.bits}) for each in curve]
+            costs = [size + each.added for each in curve]
+            found = self._first_passing(path, [each.harm for each in curve], costs, goal, floor)
+        # Nobody asked for the default budget, so under it a model with no layer left in the mode beats a refusal.
+        if found and found.bits.keys() >= widths.keys() and not self.tester.budget.is_default:
+            found = None
+        return self.described(found or base, weighed, curve)
+
+    def widths(self, base: Choices) -> dict[str, list[Width]]:
+        """From the mode's own width to 16 bits, or to float32 for a layer that has nothing between."""
+        allowed = {bits for bits in self.modes.values() if bits <= 16}
+        widths = {}
+        for name, own in self.candidates.widths(base, [*allowed, 32]).items():
+            narrow = [own[0], *(each for each in own[1:] if each.bits in allowed)]
+            needs_float32 = not narrow[1:] or narrow[-1].bits < 16
+            widths[name] = [*narrow, own[-1]] if needs_float32 and 32 in self.modes.values() else narrow
+        return widths
+
+    def weighed(
+        self, base: Choices, widths: dict[str, list[Width]], floor: float = 0.0, is_tried: bool = True
+    ) -> Weighed:
+        if not widths.keys() <= self._sensitivities.keys():
+            self._sensitivities = self._measured(base, widths, floor, is_tried)
+        return Weighed(
+            {
+                name: [Option(each.bits, each.size, self._sensitivities[name] * each.error**2) for each in own]
+                for name, own in widths.items()
+            }
+        )
+
+    def described(self, choices: Choices, weighed: Weighed, curve: Sequence[Allocation]) -> Artifact:
+        """With each layer's share of the error, and the curve that the search went by, both in units of error."""
+        artifact, error = self.candidates.written(choices), self.candidates.judged(choices).error()
+        here = next((each for each in curve if each.bits == choices.bits), None)
+        if here is None or not here.harm or not math.isfinite(error):
+            return artifact
+        unit, harms = error / math.sqrt(here.harm), {name: own[0].harm for name, own in weighed.options.items()}
+        layers = [
+            layer.model_copy(update={"error": unit * math.sqrt(harms[layer.name]), "measured": True})
+            for layer in artifact.layers
+            if layer.name in harms
+        ]
+        spread = (curve[-1].added * (at / CURVE_POINTS) ** 2 for at in range(CURVE_POINTS + 1))
+        shown = {each.added: each for added in spread for each in [next(one for one in curve if one.added >= added)]}
+        estimates = [
+            Estimate(size=artifact.size + added - here.added, error=unit * math.sqrt(each.harm))
+            for added, each in sorted((shown | {here.added: here}).items())
+        ]
+        return artifact.model_copy(update={"layers": layers, "curve": estimates})
+
+    def _measured(
+        self, base: Choices, widths: dict[str, list[Width]], floor: float, is_tried: bool
+    ) -> dict[str, float]:
+        """From the probe. Where that cannot see what goes wrong, as when large weights cancel, from real files."""
+        candidates = self.candidates
+        errors = {name: max(own[0].error, 1e-9) for name, own in widths.items()}
+        sizes = {name: own[0].size for name, own in widths.items()}
+        if len(errors) == 1:
+            return dict.fromkeys(errors, 1.0)
+        # Errors of 4 bits are turned down, to where a model's response to them is still linear.
+        gain = 0.25 if self.modes[base.mode] < 8 else 1.0
+        harms = candidates.probed({name: gain * error for name, error in errors.items()}, sizes)
+        seen = min(candidates.uses(base), 10) ** 2 - floor**2 if is_tried else 0
+        if harms is None or sum(harms.values()) < UNEXPLAINED * gain**2 * seen or not any(harms.values()):
+            finest = _finest(base, widths)
+            least = candidates.harm_of(finest) if floor else 0
+
+            def harm_of(names: Sequence[str]) -> float:
+                bits = {name: each for name, each in finest.bits.items() if name not in names}
+                return max(0, candidates.harm_of(base.model_copy(update={"bits": bits})) - least)
+
+            harms = blame(errors, sizes, harm_of, FILE_RUNS)
+        # No layer is taken for harmless: one example cannot show that.
+        least = 1e-3 * (sum(harms.values()) or 1) / sum(error**2 for error in errors.values())
+        return {name: max(harms[name] / error**2, least) for name, error in errors.items()}
+
+    def _relaxed(self, base: Choices, weighed: Weighed, goal: float) -> tuple[Choices, Choices | None]:
+        """A better base to add bits to, or the model that needs none. Only the layers that gain most slow down."""
+        candidates, ranked = self.candidates, weighed.by_harm_per_byte()
+        for level in self.tester.format.relaxations(self.tester.target, base.mode):
+            path = [
+                base.model_copy(update={"relaxed": base.relaxed | dict.fromkeys(ranked[:count], level)})
+                for count in range(len(ranked) + 1)
+            ]
+            if (least := candidates.uses(path[-1])) <= goal:
+                harms = [sum(weighed.options[name][0].harm for name in ranked[at:]) for at in range(len(path))]
+                costs = [sum(weighed.options[name][0].size for name in ranked[:at]) for at in range(len(path))]
+                if found := self._first_passing(path, harms, [cost + costs[-1] for cost in costs], goal, least):
+                    return base, found
+            if least < 0.85 * candidates.uses(base):
+                base = path[-1]
+        return base, None
+
+    def _first_passing(
+        self, path: Sequence[Choices], harms: Sequence[float], costs: Sequence[float], goal: float, floor: float
+    ) -> Choices | None:
+        """Trials on a sample of the examples propose a candidate, and all of them have to confirm it."""
+        candidates, at = self.candidates, 0
+        for _ in range(ROUNDS):
+            at = walk(harms, costs, lambda at: candidates.uses(path[at]), (at, candidates.uses(path[at])), goal, floor)
+            if candidates.passes(path[at]):
+                return path[at]
+            if at == len(path) - 1:
+                return None
+        return path[-1] if candidates.passes(path[-1]) else None
 
 
-def choose(ranked: Sequence[Layer], error_keeping: ErrorKeeping, goal: float) -> tuple[str, ...] | None:
-    """The shortest front of the ranking found to meet the goal. At least one layer stays quantized."""
-    names = tuple(layer.name for layer in ranked)
-    left = [sum(layer.error**2 for layer in ranked[count:]) for count in range(len(ranked))]
-    too_few, enough = 0, len(ranked)
-    count = next((count for count, squared in enumerate(left) if squared <= goal**2), enough - 1)
-    for _ in range(CHOICE_TRIALS):
-        if enough - too_few <= 1:
-            break
-        count = min(max(count, too_few + 1), enough - 1)
-        if error_keeping(names[:count]) <= goal:
-            enough = count
-        else:
-            too_few = count
-        count = (too_few + enough + 1) // 2
-    return names[:enough] if enough < len(ranked) else None
+def _finest(base: Choices, widths: dict[str, list[Width]]) -> Choices:
+    return base.model_copy(update={"bits": {name: own[-1].bits for name, own in widths.items() if own[1:]}})

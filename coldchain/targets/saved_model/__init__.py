@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 class SavedModelTarget(WarehouseTarget):
     format: Literal["saved_model"]
-    quantize: Literal["none", "auto", "float16", "int8"] = "none"
+    quantize: Literal["none", "auto", "fit", "float16", "int8"] = "none"
     """How weights are stored. `int8` has a scale per channel. The model computes in float32 either way."""
     weights: Literal["constants", "variables"] = "constants"
     """Where weights of over 8 MB in all lie: in the graph (up to 128 MB), or in the variables file, which loads in
@@ -40,7 +40,6 @@ class SavedModel(Format[SavedModelTarget]):
     title = "SavedModel"
     main_file = "saved_model.pb"
     modes: ClassVar[dict[str, int]] = {"int8": 8, "float16": 16, "none": 32}
-    improvable_modes = ("int8",)
     runtime_module = "coldchain.targets.saved_model.runtime"
     options = SavedModelTarget
 

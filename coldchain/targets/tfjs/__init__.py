@@ -22,7 +22,6 @@ class TFJS(Format[TFJSTarget]):
     title = "TF.js"
     main_file = "model.json"
     modes: ClassVar[dict[str, int]] = {"uint8": 8, "uint16": 16, "float16": 16, "none": 32}
-    improvable_modes = ("uint8",)
     options = TFJSTarget
 
     def first_use(self) -> Callable[[], object] | None:

@@ -11,8 +11,8 @@ Backend = Literal["wasm", "cpu", "webgl"]
 
 class TFJSTarget(Target):
     format: Literal["tfjs"]
-    quantize: Literal["none", "auto", "float16", "uint16", "uint8"] = "none"
-    """How weights are stored. `auto` gives the smallest model within `max_error`."""
+    quantize: Literal["none", "auto", "fit", "float16", "uint16", "uint8"] = "none"
+    """How weights are stored. `auto` is the smallest model within the budget, `fit` the best within `max_size`."""
     backends: list[Backend] | None = Field(None, min_length=1)
     """Where the model is validated. Default: `[wasm, cpu]`, or `[wasm]` above 20 MB of weights."""
     writer: Literal["coldchain", "tensorflowjs"] = "coldchain"

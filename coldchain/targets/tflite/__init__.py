@@ -24,7 +24,7 @@ MAIN_FILE = "model.tflite"
 
 class TFLiteTarget(WarehouseTarget):
     format: Literal["tflite"]
-    quantize: Literal["none", "auto", "float16", "dynamic", "int8", "int4"] = "none"
+    quantize: Literal["none", "auto", "fit", "float16", "dynamic", "int8", "int4"] = "none"
     """`float16`, `dynamic` and `int4` shrink the weights; `int8` also calibrates activations on the examples."""
     integer_io: bool = False
     """With `int8`, take and return int8 tensors in place of float32 ones. Their scales are in the model."""
@@ -42,7 +42,6 @@ class TFLite(Format[TFLiteTarget]):
     main_file = MAIN_FILE
     modes: ClassVar[dict[str, int]] = {"none": 32, "float16": 16, "dynamic": 8, "int8": 8, "int4": 4}
     calibrated_modes = ("int8",)
-    improvable_modes = ("dynamic", "int4")
     runtime_module = "coldchain.targets.tflite.runtime"
     options = TFLiteTarget
 

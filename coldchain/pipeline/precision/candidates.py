@@ -1,0 +1,150 @@
+"""Write candidates for one target, and try them in its runtime."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from coldchain.core import progress
+from coldchain.core.records import Artifact, Choices, Layer, Optimized, Trial, digest_of
+from coldchain.pipeline import stages
+from coldchain.pipeline.precision import probing
+from coldchain.quantization.plan import COMPENSATED, Plan, Width
+from coldchain.store import blobs
+from coldchain.store.home import scratch
+from coldchain.validation.comparing import summaries
+from coldchain.validation.observing import Observation
+from coldchain.validation.standard import Case
+from coldchain.validation.trials import TargetTester
+
+# Work is counted in weights times rows, not in seconds, so that every machine makes the same choices.
+TRIAL_WORK = 4e10
+PROBE_WORK = 1.5e11
+IMAGE_ROWS = 256  # about how often a model of floats applies each weight
+FEWEST_CASES, MOST_CASES = 2, 32
+FEWEST_RUNS, MOST_RUNS = 12, 48
+
+
+class Candidates:
+    def __init__(self, tester: TargetTester, optimized: Optimized, workspace: Path) -> None:
+        self.tester, self.workspace = tester, workspace
+        self._model = optimized, tester.target
+        self.trials: list[Trial] = []
+        self.notes: list[str] = []
+        self.calibration = [each for each in tester.traced.examples if each.origin == "given" and not each.held_out]
+        self._written: dict[str, Artifact] = {}
+        self._uses: dict[str, float] = {}
+        self._sample = [case for case in tester.cases if case.example.origin != "probe"]
+        self._bias = 1.0  # of the sample, against all examples
+
+    def written(self, choices: Choices) -> Artifact:
+        if (key := digest_of(choices)) not in self._written:
+            with scratch() as folder:
+                layers = self._write(choices, folder)
+                kept = [layer.name for layer in layers if layer.name in choices.bits]
+                files = blobs.take_folder(folder)
+            self._written[key] = Artifact(files=files, mode=choices.mode, kept=kept, layers=layers, choices=choices)
+        return self._written[key]
+
+    def judged(self, choices: Choices) -> Observation:
+        """On every example, as validation will see it. Later trials use the examples that were hardest here."""
+        tester, artifact = self.tester, self.written(choices)
+        seen = tester.judge(artifact.files, tester.runtimes[0])
+        self._note(choices, artifact.size, seen)
+        if seen.ran:
+            hardest = seen.hardest(tester.budget)[: self._affordable(TRIAL_WORK, FEWEST_CASES, MOST_CASES)]
+            self._sample = [tester.cases[score.example - 1] for score in hardest]
+            on_sample, on_all = tester.budget.used_by(summaries(hardest)), seen.uses(tester.budget)
+            self._bias = on_sample / on_all if 0 < on_all < math.inf and on_sample else 1.0
+        self._uses[digest_of(choices)] = seen.uses(tester.budget)
+        return seen
+
+    def passes(self, choices: Choices) -> bool:
+        seen = self.judged(choices)
+        return seen.uses(self.tester.budget) <= 1 and not seen.dead_outputs
+
+    def uses(self, choices: Choices) -> float:
+        """About what share of the budget a candidate uses, from a sample of the examples."""
+        if (key := digest_of(choices)) not in self._uses:
+            progress.say(f"{choices.mode}: trial {len(self.trials)}, {len(choices.bits)} layers with more bits")
+            with scratch() as folder:
+                self._write(choices, folder)
+                size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+                seen = self.tester.try_out(folder, self._sample)
+            self._note(choices, size, seen)
+            self._uses[key] = seen.uses(self.tester.budget) / self._bias
+        return self._uses[key]
+
+    def widths(self, choices: Choices, bits: Sequence[int]) -> dict[str, list[Width]]:
+        progress.say(f"{choices.mode}: weighing the layers")
+        return self.tester.pool.call(self.tester.files_worker, stages.survey, *self._model, self._plan(choices), bits)
+
+    def probed(self, errors: Mapping[str, float], sizes: Mapping[str, int]) -> dict[str, float] | None:
+        """Each layer's harm when it has these errors, from one float model. None if that does not run."""
+        tester, cases = self.tester, self._probe_cases()
+        runs = min(max(int(PROBE_WORK / self._work() / len(cases)), FEWEST_RUNS), MOST_RUNS)
+        with scratch() as folder:
+            tester.pool.call(tester.files_worker, probing.write, *self._model, list(errors), folder)
+            job = probing.Job(
+                format=tester.format.name,
+                runtime=tester.runtimes[0],
+                standard=tester.standard,
+                budget=tester.budget,
+                cases=cases,
+            )
+            return tester.in_trial_worker(probing.blamed, (job, folder, dict(errors), dict(sizes), runs))
+
+    def harm_of(self, choices: Choices) -> float:
+        """As the probe measures it, but of real files."""
+        with scratch() as folder:
+            self._write(choices, folder)
+            seen = self.tester.try_out(folder, self._probe_cases())
+        return probing.harm(seen.scores, self.tester.budget) if seen.ran else math.inf
+
+    def _probe_cases(self) -> list[Case]:
+        """Held-out examples have no say in which layers get more bits."""
+        tuned = [case for case in self._sample if not case.example.held_out]
+        tuned = tuned or [case for case in self.tester.cases if not case.example.held_out]
+        return tuned[: self._affordable(PROBE_WORK / MOST_RUNS, 1, MOST_CASES // 2)]
+
+    def _affordable(self, work: float, fewest: int, most: int) -> int:
+        return min(max(int(work / self._work()), fewest), most)
+
+    def _work(self) -> float:
+        """Of one call."""
+        traced, example = self.tester.traced, self._sample[0].example
+        reads_ids = any(spec.dtype.startswith("int") for spec in traced.signatures[example.entry].inputs.values())
+        numbers = example.inputs.size / 4
+        return max(1, traced.weight_bytes / 4) * min(
+            numbers, 8 * IMAGE_ROWS if reads_ids and numbers < 1e4 else IMAGE_ROWS
+        )
+
+    def _plan(self, choices: Choices) -> Plan:
+        """Each effort has its own statistics, so a candidate's bytes do not depend on what was tried before it."""
+        tester, workspace = self.tester, self.workspace / str(choices.effort)
+        plan = Plan(**choices.model_dump(), workspace=workspace)
+        if not workspace.exists():
+            workspace.mkdir()
+            examples = self.calibration
+            if choices.effort == COMPENSATED and not any(each.held_out for each in tester.traced.examples):
+                examples = examples[:-1] or examples  # compensation flatters the examples that it was fitted to
+            if choices.effort:
+                arguments = (*self._model, tester.runtimes[0], examples, workspace, choices.effort)
+                tester.pool.call(tester.files_worker, stages.calibrate, *arguments)
+        return plan
+
+    def _write(self, choices: Choices, folder: Path) -> list[Layer]:
+        return self.tester.pool.call(self.tester.files_worker, stages.write, *self._model, self._plan(choices), folder)
+
+    def _note(self, choices: Choices, size: int, seen: Observation) -> None:
+        kl = max((output.kl for output in seen.outputs() if output.kl is not None), default=None)
+        trial = Trial(
+            mode=choices.mode,
+            kept=len(choices.bits),
+            size=size,
+            error=seen.error(),
+            kl=kl,
+            effort=choices.effort,
+            relaxed=len(choices.relaxed),
+        )
+        same = trial.model_dump(exclude={"error", "kl"})
+        self.trials = [each for each in self.trials if each.model_dump(exclude={"error", "kl"}) != same] + [trial]

@@ -1,0 +1,41 @@
+"""Find the first of a row of ever better candidates that meets a goal, by trying few of them."""
+
+from collections.abc import Callable, Sequence
+
+TRIALS = 5
+AIM = 0.95  # of the goal, since a miss costs another trial
+CLOSE = 0.9  # of the goal: no earlier candidate would save much
+NEGLIGIBLE = 0.005  # of the cost
+
+
+def walk(
+    harms: Sequence[float],
+    costs: Sequence[float],
+    try_out: Callable[[int], float],
+    start: tuple[int, float],
+    goal: float,
+    floor: float = 0.0,
+) -> int:
+    """`harms` predict the square of what `try_out` gives, beyond `floor` and up to a factor that each trial corrects.
+
+    `start` is a candidate that missed, with its result. The last candidate is the answer if no other is found.
+    """
+    missed, met, misses = start[0], len(harms) - 1, 0
+    above, below = (harms[missed], start[1] ** 2), (0.0, floor**2)  # a harm, and the squared result that it gave
+    for _ in range(TRIALS):
+        if met - missed <= 1 or costs[met] - costs[missed + 1] <= NEGLIGIBLE * costs[met]:
+            break
+        share = AIM**2 * (goal**2 - below[1]) / max(above[1] - below[1], 1e-12)
+        allowed = below[0] + share * (above[0] - below[0])
+        at = next((at for at in range(missed + 1, met) if harms[at] <= allowed), met - 1)
+        if misses >= 2:  # the predictions do not hold, so halve what is left
+            middle = (costs[missed] + costs[met]) / 2
+            at = max(at, max(each for each in range(missed, met) if costs[each] <= middle))
+        result = try_out(at)
+        if result > goal:
+            missed, above, misses = at, (harms[at], result**2), misses + 1
+        elif result >= CLOSE * goal:
+            return at
+        else:
+            met, below, misses = at, (harms[at], result**2), 0
+    return met
