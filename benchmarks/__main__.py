@@ -2,6 +2,7 @@
 
 A JOB is a name from --list, or its first parts: `marks` (the default), `published/resnet50`, `3gb/tfjs-uint8`.
 The official TF.js route gets its own environment in .tools/, unless BENCH_LEGACY_ENV names one that exists.
+So do the quantizers that `quantized` compares with, unless BENCH_QUANTIZER_ENV does.
 The exit status is 1 if a job failed or a mark was missed.
 """
 
@@ -21,7 +22,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.bench import Bench, Job, targets
-from benchmarks.jobs import interfaces, marks, published, scale
+from benchmarks.jobs import interfaces, marks, published, quantized, scale
 from benchmarks.measuring import ROOT, SAMPLE_SECONDS, CommandError
 from benchmarks.report import Row, markdown
 
@@ -37,6 +38,7 @@ def all_jobs(modes: list[str] | None) -> dict[str, Job]:
     groups: dict[str, Mapping[str, Job]] = {
         "marks": marks.JOBS,
         "published": published.jobs(modes),
+        "quantized": quantized.JOBS,
         "3gb": scale.OVER_2GB,
         "growth": scale.GROWTH,
         "interfaces": interfaces.JOBS,

@@ -62,10 +62,10 @@ class Bench:
         path.write_text(json.dumps(config | {"targets": targets, "publish": {"to": "releases"}}, indent=2))
         return path
 
-    def ours(self, *configs: Path, server: bool = True) -> Measured:
+    def ours(self, *arguments: Path | str, server: bool = True) -> Measured:
         environment = self.with_server if server else self.serverless
         os.sync()  # the checkpoint that was just written must not reach the disk on this command's time
-        return measure([*COLDCHAIN, "run", *configs, "--json"], environment)
+        return measure([*COLDCHAIN, "run", *arguments, "--json"], environment)
 
     def released(self, name: str) -> Path:
         folder = self.scratch / "releases" / name
@@ -94,13 +94,11 @@ class Bench:
 
     @cached_property
     def legacy_python(self) -> Path:
-        if existing := os.environ.get("BENCH_LEGACY_ENV"):
-            return Path(existing).absolute() / "bin" / "python"
-        folder, uv = ROOT / ".tools" / "legacy", [sys.executable, "-m", "uv", "--quiet", "--system-certs"]
-        subprocess.run([*uv, "venv", "--allow-existing", "--python", "3.11", folder], check=True)
-        requirements = PEERS / "legacy-requirements.txt"
-        subprocess.run([*uv, "pip", "install", "--compile-bytecode", "-p", folder, "-r", requirements], check=True)
-        return folder / "bin" / "python"
+        return _peers_python("legacy")
+
+    @cached_property
+    def quantizer_python(self) -> Path:
+        return _peers_python("quantizer")
 
     @cached_property
     def with_server(self) -> dict[str, str]:
@@ -121,6 +119,17 @@ class Bench:
 
 
 Job = Callable[[Bench], Iterator[Row]]
+
+
+def _peers_python(name: str) -> Path:
+    """An environment with the peers' NAME-requirements.txt, unless BENCH_NAME_ENV names one that exists."""
+    if existing := os.environ.get(f"BENCH_{name.upper()}_ENV"):
+        return Path(existing).absolute() / "bin" / "python"
+    folder, uv = ROOT / ".tools" / name, [sys.executable, "-m", "uv", "--quiet", "--system-certs"]
+    subprocess.run([*uv, "venv", "--allow-existing", "--python", "3.11", folder], check=True)
+    requirements = PEERS / f"{name}-requirements.txt"
+    subprocess.run([*uv, "pip", "install", "--compile-bytecode", "-p", folder, "-r", requirements], check=True)
+    return folder / "bin" / "python"
 
 
 @contextmanager

@@ -52,6 +52,7 @@ DYNAMIC_OPTIONS: dict[str, dict[str, object]] = {
     "tfl.CONV_2D": {},
 }
 MIN_CHANNELS = 8  # integer convolutions work on this many inputs at a time, so an image's three are faster in float
+MIN_ROW = 128  # in EMBEDDING_LOOKUP's table, each row's zero point takes 8 bytes
 SCALE_BYTES = 5  # a channel's scale, and its share of the zero points that tensors have in common
 
 
@@ -156,8 +157,8 @@ class Copy:
         if not storage or storage == FLOAT16:
             return None
         table, indices, axis = node.inputs[0], self._plain(node.inputs[1]), node.attrs["axis"] % node.inputs[0].rank
-        if storage.block:
-            return _looked_up_in_blocks(node.output, self._stored(table, storage)[0], indices)
+        if storage.block or (table.rank == 2 and storage.axes == (axis,) == (0,) and (table.shape[1] or 0) >= MIN_ROW):
+            return _embedding_lookup(node.output, self._stored(table, storage)[0], indices)
         unit = Grid(np.ones(1, np.float32))
         codes, scales = self._stored(table, storage, grid=unit)
         rows = on_grid("tfl.GATHER", [codes, indices], node.output, unit, node.attrs)
@@ -177,7 +178,7 @@ class Copy:
         return self.widened[weight, storage]
 
 
-def _looked_up_in_blocks(result: Value, table: Value, indices: Value) -> Value:
+def _embedding_lookup(result: Value, table: Value, indices: Value) -> Value:
     """EMBEDDING_LOOKUP takes a vector of int32."""
     width = table.shape[1] or 0
     ids = ops.emit("tfl.RESHAPE", [indices, ops.vector([-1])], indices.dtype, (indices.size,))
