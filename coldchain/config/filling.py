@@ -14,7 +14,10 @@ _ESCAPED_REFERENCE = re.compile(rf"(\$?){REFERENCE.pattern}")
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?")
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?=/|:)", re.IGNORECASE)
 
-_LOCATIONS = ("source.checkpoint", "source.saved_model", "source.keras", "publish.to")
+_LOCATIONS = (
+    *(f"source.{kind}" for kind in ("checkpoint", "saved_model", "keras", "graph_def", "jax_export")),
+    "publish.to",
+)
 _CODE_OR_FILES = ("source.model", "entry_points.*.model", "examples", "entry_points.*.examples")
 _IMAGES = ("examples.images", "entry_points.*.examples.images")
 

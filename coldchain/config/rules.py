@@ -10,7 +10,7 @@ from coldchain.targets.registry import FORMATS
 Findings = Iterator[tuple[Keys, str, Keys | None]]
 """Where, what is wrong, and the key whose absence is the cause."""
 
-_KINDS = ("model", "saved_model", "keras", "jax_export")
+_KINDS = ("model", "saved_model", "keras", "graph_def", "jax_export")
 _KIND_OF = {
     "checkpoint": "model",
     "args": "model",
@@ -39,6 +39,8 @@ def _one_source(config: Node) -> Findings:
             if source[option].given and not source[needed].given:
                 text = f"'{option}' goes with '{needed}', which this source does not have. Remove it."
                 yield ("source", option), text, ("source", needed)
+        if source["after"].given and kinds[0] in ("model", "jax_export"):
+            yield ("source", "after"), "'after' is for TensorFlow sources. Point 'model' at the part to release.", None
     elif isinstance(source.value, dict) and source.mapping.keys() <= {*_KINDS, *_KIND_OF}:
         yield ("source",), "Add 'model' (FILE.py:NAME, which gets the checkpoint), 'saved_model' or 'keras'.", None
 

@@ -61,13 +61,21 @@ class Source(Options):
     signatures: list[str] | None = Field(None, min_length=1)
     """The SavedModel's signatures to release. Default: `serving_default`, or its only one."""
     keras: Location | None = None
-    """A `.keras` or `.h5` file, in place of `checkpoint` and `model`."""
+    """A `.keras` or `.h5` file, or a keras-hub preset's folder, in place of `checkpoint` and `model`."""
+    graph_def: Location | None = None
+    """A frozen `.pb` graph, in place of `checkpoint` and `model`. `inputs` and `outputs` may name any tensor."""
+    after: list[str] | None = Field(None, min_length=1)
+    """Layers, name scopes or ops of a TensorFlow source to leave out. Their results become the release's inputs."""
     jax_export: Location | None = None
     """A file that `jax.export` serialized, in place of `checkpoint` and `model`."""
 
     @property
     def url(self) -> str | None:
-        return self.checkpoint or self.saved_model or self.keras or self.jax_export
+        return self.checkpoint or self.saved_model or self.keras or self.graph_def or self.jax_export
+
+    @property
+    def is_tensorflow(self) -> bool:
+        return bool(self.saved_model or self.keras or self.graph_def)
 
 
 def _type_name(given: object) -> str:

@@ -11,7 +11,7 @@ from coldchain.core.records import digest_of
 
 LIBRARIES = (
     *("coldchain", "jax", "jaxlib", "flax", "numpy", "ml_dtypes", "orbax-checkpoint", "keras"),
-    *("tensorflow", "tensorflowjs", "ai-edge-litert"),
+    *("tensorflow", "tensorflowjs", "tf-keras", "keras-hub", "ai-edge-litert"),
     *("protobuf", "flatbuffers", "h5py", "msgpack", "safetensors", "tensorstore", "pillow"),
 )
 PACKAGES = ("coldchain", "coldchain.flows", "coldchain.tasks")  # in a checkout, these lie side by side

@@ -15,7 +15,7 @@ from coldchain.releases.history import Pointer
 from coldchain.sources import checkpoints, fetching
 from coldchain.sources.checkpoints import tensors
 from coldchain.sources.listing import Entry, look_up
-from coldchain.sources.tensorflow import KerasFrontend, SavedModelFrontend, binding
+from coldchain.sources.tensorflow import GraphDefFrontend, KerasFrontend, SavedModelFrontend, binding
 from coldchain.sources.tensorflow.frontends import TensorFlowFrontend
 from coldchain.store.filesystems import open_url
 from coldchain.store.home import scratch
@@ -51,7 +51,9 @@ def inspect(url: str) -> Inspection:
         if any(path.glob("saved_model.pb*")):
             return pool.call("tensorflow", _saved_model, snapshot, path)
         if _is_keras(path):
-            return pool.call("keras", _keras, snapshot)
+            return pool.call("keras", _lone_graph, KerasFrontend(), snapshot, "Keras model")
+        if path.suffix in (".pb", ".pbtxt"):
+            return pool.call("tensorflow", _lone_graph, GraphDefFrontend(), snapshot, "frozen graph")
         if converted := _converted_file(path):
             return _converted(*converted)
         return _checkpoint(path, snapshot.size)
@@ -86,7 +88,7 @@ def _manifest(entry: Entry) -> manifest.Manifest | None:
 
 def _is_keras(path: Path) -> bool:
     if path.is_dir():
-        return (path / "config.json").exists() and (path / "model.weights.h5").exists()
+        return (path / "config.json").exists() and any(path.glob("model.weights.*"))
     head = _head(path)
     return head.startswith(HDF5) or (
         head.startswith(b"PK") and head[30:].startswith((b"metadata.json", b"config.json"))
@@ -142,20 +144,20 @@ def _saved_model(snapshot: Snapshot, folder: Path) -> Inspection:
     found = FORMATS["saved_model"].describe(folder)
     main = sorted(found.signatures, key=lambda name: name != "serving_default")[:1]
     try:
-        obstacles = _source(SavedModelFrontend(), snapshot, binding.Request(signatures=main)).obstacles
+        obstacles = _source(SavedModelFrontend(), snapshot, binding.Request(signatures=main), "SavedModel").obstacles
     except ColdchainError as error:
         obstacles = _everywhere(error)
     return Inspection(kind="SavedModel", size=snapshot.size, obstacles=obstacles, **vars(found))
 
 
-def _keras(snapshot: Snapshot) -> Inspection:
+def _lone_graph(frontend: TensorFlowFrontend, snapshot: Snapshot, kind: str) -> Inspection:
     try:
-        return _source(KerasFrontend(), snapshot, binding.Request())
+        return _source(frontend, snapshot, binding.Request(), kind)
     except ColdchainError as error:
-        return Inspection(kind="Keras model", size=snapshot.size, obstacles=_everywhere(error))
+        return Inspection(kind=kind, size=snapshot.size, obstacles=_everywhere(error))
 
 
-def _source(frontend: TensorFlowFrontend, snapshot: Snapshot, request: binding.Request) -> Inspection:
+def _source(frontend: TensorFlowFrontend, snapshot: Snapshot, request: binding.Request, kind: str) -> Inspection:
     """Takes a TensorFlow source as far as each format's own verdict on its ops."""
     from coldchain.pipeline import stages
 
@@ -176,7 +178,7 @@ def _source(frontend: TensorFlowFrontend, snapshot: Snapshot, request: binding.R
         bigquery_limits.columns(signatures),
     ]
     return Inspection(
-        kind="Keras model",
+        kind=kind,
         size=snapshot.size,
         signatures=signatures,
         ops=conversion.ops,

@@ -5,10 +5,10 @@ from coldchain.sources.base import Frontend
 
 
 def frontend_for(source: Source) -> Frontend:
-    if source.saved_model or source.keras:
-        from coldchain.sources.tensorflow import KerasFrontend, SavedModelFrontend
+    if source.is_tensorflow:
+        from coldchain.sources.tensorflow import GraphDefFrontend, KerasFrontend, SavedModelFrontend
 
-        return SavedModelFrontend() if source.saved_model else KerasFrontend()
+        return SavedModelFrontend() if source.saved_model else KerasFrontend() if source.keras else GraphDefFrontend()
     from coldchain.sources.jax import JaxFrontend
 
     return JaxFrontend()

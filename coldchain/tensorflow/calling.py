@@ -1,6 +1,8 @@
 """Call a loaded TensorFlow model. Importing this imports TensorFlow, without its optional friends."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,27 @@ def call_by_name(function: Any, inputs: Arrays) -> Arrays:
     tensors = {name: tf.constant(array, tf.string if array.dtype == object else None) for name, array in inputs.items()}
     outputs = function(**tensors)
     return {name: np.asarray(out.numpy(), out.dtype.as_numpy_dtype) for name, out in outputs.items()}
+
+
+@contextmanager
+def without_grappler() -> Iterator[None]:
+    """For a source's own answers: Grappler changes some, such as an argmin over ties."""
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+
+
+def plain_session(graph: Any) -> Any:
+    """A session without Grappler."""
+    config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
+    return tf.compat.v1.Session(graph=graph, config=config)
+
+
+def run_session(session: Any, fetches: dict[str, str], feeds: Arrays) -> Arrays:
+    outputs = session.run(fetches, feeds)
+    return {name: np.asarray(out, object if isinstance(out, bytes) else None) for name, out in outputs.items()}
 
 
 def own_words(error: Exception) -> str:

@@ -12,6 +12,7 @@ COMMITTED = "commit_success.txt"
 STEP_METADATA = "_CHECKPOINT_METADATA"
 TEMPORARY = ".orbax-checkpoint-tmp"
 WHOLE_FOLDERS = {"_METADATA", STEP_METADATA, COMMITTED, "manifest.ocdbt", "saved_model.pb", "saved_model.pbtxt"}
+WHOLE_FOLDERS |= {"model.weights.h5", "model.weights.json"}  # of Keras
 STEP = re.compile(r"([^.]*[_-])?(?P<number>\d+)")
 TRAINING_STATE = re.compile(r"optimi[sz]er|opt_?state|scheduler|rng", re.IGNORECASE)
 NAMED_AS_WEIGHTS = re.compile(r"model|weight|param|variable|final|checkpoint|ckpt", re.IGNORECASE)

@@ -24,7 +24,7 @@ SIZES_SEEN = 32
 
 def collect(config: Config, signatures: dict[str, Signature]) -> list[Example]:
     """Every entry point's examples, in order. Each dynamic dimension runs at two sizes."""
-    if config.source.saved_model or config.source.keras:  # the JAX frontend has done this before loading the model
+    if config.source.is_tensorflow:  # the JAX frontend has done this before loading the model
         user_code.unload()
     main = DEFAULT_ENTRY if DEFAULT_ENTRY in signatures else next(iter(signatures))
     examples = []

@@ -84,7 +84,10 @@ def write_config(wishes: Wishes, config: Path) -> list[str]:
 
 def _kind(path: Path) -> str:
     if path.is_dir():
-        return "saved_model" if any(path.glob("saved_model.pb*")) else "checkpoint"
+        is_keras = (path / "config.json").exists() and any(path.glob("model.weights.*"))
+        return "saved_model" if any(path.glob("saved_model.pb*")) else "keras" if is_keras else "checkpoint"
+    if path.suffix in (".pb", ".pbtxt"):
+        return "graph_def"
     with path.open("rb") as stream:
         head = stream.read(formats.HEAD_BYTES)
     return "keras" if head.startswith((b"\x89HDF", b"PK")) and not formats.format_of(head) else "checkpoint"

@@ -1,5 +1,5 @@
-"""SavedModels and Keras files. Importing this package does not import TensorFlow."""
+"""SavedModels, Keras files and frozen graphs. Importing this package does not import TensorFlow."""
 
-from coldchain.sources.tensorflow.frontends import KerasFrontend, SavedModelFrontend
+from coldchain.sources.tensorflow.frontends import GraphDefFrontend, KerasFrontend, SavedModelFrontend
 
-__all__ = ["KerasFrontend", "SavedModelFrontend"]
+__all__ = ["GraphDefFrontend", "KerasFrontend", "SavedModelFrontend"]

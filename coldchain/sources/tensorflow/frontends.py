@@ -35,7 +35,7 @@ class Conversion(Record):
 
 class TensorFlowFrontend(Frontend):
     @abstractmethod
-    def open(self, path: Path) -> OpenedSource: ...
+    def open(self, path: Path, request: binding.Request) -> OpenedSource: ...
 
     def trace(self, config: Config, snapshot: Snapshot) -> Traced:
         from coldchain.sources.examples import collect
@@ -80,9 +80,10 @@ class TensorFlowFrontend(Frontend):
     def reference(self, config: Config, snapshot: Snapshot, traced: Traced) -> Reference:
         from coldchain.sources.tensorflow import reference
 
-        bindings = self.conversion(binding.request_of(config), snapshot).bindings
+        request = binding.request_of(config)
+        bindings = self.conversion(request, snapshot).bindings
         with fetching.opened(snapshot) as path:
-            return reference.reference(self.open(path), bindings, traced.examples)
+            return reference.reference(self.open(path, request), bindings, traced.examples)
 
     def conversion(self, request: binding.Request, snapshot: Snapshot) -> Conversion:
         def convert() -> Conversion:
@@ -91,7 +92,7 @@ class TensorFlowFrontend(Frontend):
 
             progress.say("reading the graph")
             with fetching.opened(snapshot) as path:
-                model, bindings = converting.convert(self.open(path), request)
+                model, bindings = converting.convert(self.open(path, request), request)
             return Conversion(
                 model=storage.save(model),
                 bindings=bindings,
@@ -99,13 +100,15 @@ class TensorFlowFrontend(Frontend):
                 ops=Counter(node.op for node in model.all_nodes()),
             )
 
-        return remember((self.worker, snapshot.fingerprint, request, versions.fingerprint()), Conversion, convert)
+        return remember(
+            (type(self).__name__, snapshot.fingerprint, request, versions.fingerprint()), Conversion, convert
+        )
 
 
 class SavedModelFrontend(TensorFlowFrontend):
     worker = "tensorflow"
 
-    def open(self, path: Path) -> OpenedSource:
+    def open(self, path: Path, request: binding.Request) -> OpenedSource:
         from coldchain.sources.tensorflow.saved_models import OpenedSavedModel
 
         return OpenedSavedModel(path)
@@ -114,7 +117,16 @@ class SavedModelFrontend(TensorFlowFrontend):
 class KerasFrontend(TensorFlowFrontend):
     worker = "keras"
 
-    def open(self, path: Path) -> OpenedSource:
+    def open(self, path: Path, request: binding.Request) -> OpenedSource:
         from coldchain.sources.tensorflow.keras_models import OpenedKerasModel
 
         return OpenedKerasModel(path)
+
+
+class GraphDefFrontend(TensorFlowFrontend):
+    worker = "tensorflow"
+
+    def open(self, path: Path, request: binding.Request) -> OpenedSource:
+        from coldchain.sources.tensorflow.frozen_graphs import OpenedGraphDef
+
+        return OpenedGraphDef(path, request)

@@ -60,7 +60,7 @@ class Inliner:
         def value(tensor: str) -> Value | None:
             return fed.get(_in_full(tensor)) or values.get(_in_full(tensor))
 
-        for node_def in _in_order(node_defs, fed, fetches):
+        for node_def in in_order(node_defs, fed, fetches):
             operands = [value(tensor) for tensor in node_def.input if not tensor.startswith("^")]
             live = [operand for operand in operands if operand]
             is_merge = node_def.op in ("Merge", "RefMerge")
@@ -99,7 +99,7 @@ class Inliner:
             array = attributes.decode(attr["value"], "tensor", _no_function)
             return [ops.const(array, name=node_def.name)]
         if op in VARIABLES:
-            return Node(SAVED, [], [(_dtype(attr["dtype"].type), None)], name=_shared_name(node_def)).outputs
+            return Node(SAVED, [], [(_dtype(attr["dtype"].type), None)], name=shared_name(node_def)).outputs
         if op in ("VarIsInitializedOp", "IsVariableInitialized"):
             return [ops.const(True)]
         if op == "ResourceGather":
@@ -110,18 +110,18 @@ class Inliner:
         if op == "Switch" and (taken := constants.scalar(operands[1])) is not None:
             return [None, operands[0]] if taken else [operands[0], None]
         if op_def_registry.get(op) is None:
-            raise self._custom_ops()
+            self.require_core_ops()
         self.reached.append(_plain_node(op, node_def, operands))
         return self.reached[-1].outputs
 
-    def _custom_ops(self) -> UnsupportedError:
+    def require_core_ops(self) -> None:
         bodies = (self._top.values(), *(function.node_def for function in self._library.values()))
         used = {node_def.op for body in bodies for node_def in body} - self._library.keys()
-        custom = ", ".join(sorted(op for op in used if op_def_registry.get(op) is None))
-        return UnsupportedError(
-            f"The model needs ops that are not core TensorFlow ops: {custom}. "
-            "Export it without the library that they come from, such as TensorFlow Text."
-        )
+        if custom := ", ".join(sorted(op for op in used if op_def_registry.get(op) is None)):
+            raise UnsupportedError(
+                f"The model needs ops that are not core TensorFlow ops: {custom}. "
+                "Export it without the library that they come from, such as TensorFlow Text."
+            )
 
     def _call(self, name: str, arguments: Sequence[Value]) -> list[Value]:
         function = self._library[name]
@@ -197,12 +197,13 @@ def _plain_node(op: str, node_def: Any, operands: list[Value]) -> Node:
         elif name not in implied:
             node.attrs[name] = attributes.decode(values[name], attr.type, _no_function)
     if op == "HashTableV2":
-        node.name = _shared_name(node_def)
+        node.name = shared_name(node_def)
     return node
 
 
-def _in_order(node_defs: Mapping[str, Any], fed: Mapping[str, Value], fetches: Sequence[str]) -> Iterable[Any]:
+def in_order(node_defs: Mapping[str, Any], feeds: Iterable[str], fetches: Sequence[str]) -> Iterable[Any]:
     """Each node after its inputs, but for the way back in a TensorFlow 1 loop."""
+    fed = set(map(_in_full, feeds))
 
     def producers(tensors: Iterable[str]) -> list[tuple[str, bool]]:
         names = (tensor.lstrip("^").partition(":")[0] for tensor in tensors if _in_full(tensor.lstrip("^")) not in fed)
@@ -249,7 +250,7 @@ def _has_state(node_def: Any) -> bool:
     return definition is None or bool(definition.is_stateful)
 
 
-def _shared_name(node_def: Any) -> str:
+def shared_name(node_def: Any) -> str:
     shared = node_def.attr["shared_name"].s if "shared_name" in node_def.attr else b""
     return str(shared.decode(errors="replace") or node_def.name)
 

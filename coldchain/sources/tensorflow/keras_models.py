@@ -16,7 +16,7 @@ from coldchain.sources.tensorflow.inlining import SAVED, Inliner
 from coldchain.sources.tensorflow.keras_files import load
 from coldchain.sources.tensorflow.opened import Inlined, OpenedSource, Startup
 from coldchain.store.arrays import Array, Arrays
-from coldchain.tensorflow.calling import call_by_name, own_words
+from coldchain.tensorflow.calling import call_by_name, own_words, without_grappler
 
 
 class OpenedKerasModel(OpenedSource):
@@ -29,14 +29,15 @@ class OpenedKerasModel(OpenedSource):
         self._structure = _input_structure(self._model)
         self._variables: dict[str, Any] = {}
         self._tables: dict[str, Any] = {}
+        self._functions: dict[int, Any] = {}
 
     def inputs(self, signature: str) -> dict[str, tuple[str, Shape | None]]:
         leaves = keras.tree.flatten_with_path(self._structure)
-        if any(tensor.sparse or tensor.ragged for _, tensor in leaves):
+        if not all(_is_dense(tensor) for _, tensor in leaves):
             raise UnsupportedError("The Keras model has sparse or ragged inputs. Build it on dense ones.")
         keyed = isinstance(self._structure, dict)
         paths = [tuple(map(str, path)) if keyed else (tensor.name,) for path, tensor in leaves]
-        types = [(tensor.dtype, tuple(tensor.shape)) for _, tensor in leaves]
+        types = [(tf.as_dtype(tensor.dtype).name, tuple(tensor.shape)) for _, tensor in leaves]
         return dict(zip(names.flat_names(paths), types, strict=True))
 
     def inline(self, signature: str, feeds: dict[str, Value]) -> Inlined:
@@ -77,10 +78,10 @@ class OpenedKerasModel(OpenedSource):
         return Startup(list(fills.values()))
 
     def call(self, signature: str, inputs: Arrays) -> Arrays:
-        return self._call_eagerly(self._model, inputs)
+        return self._predict(self._model, inputs)
 
     def call_in_float32(self, signature: str, inputs: Arrays) -> Arrays | None:
-        return None if self._in_float32 is self._model else self._call_eagerly(self._in_float32, inputs)
+        return None if self._in_float32 is self._model else self._predict(self._in_float32, inputs)
 
     @cached_property
     def _in_float32(self) -> Any:
@@ -89,15 +90,21 @@ class OpenedKerasModel(OpenedSource):
             return self._model
         model = load(self._path)
         for layer in _mixed_layers(model):
-            layer.dtype_policy = "float32"
+            if isinstance(layer, keras.Layer):
+                layer.dtype_policy = "float32"
+            else:
+                layer._set_dtype_policy("float32")  # Keras 2 has no public way
         return model
 
     def _function(self, model: Any) -> Any:
-        return tf.function(lambda *tensors: self._apply(model, list(tensors)), autograph=False)
+        function = tf.function(lambda *xs: self._apply(model, list(xs)), autograph=False, reduce_retracing=True)
+        return self._functions.setdefault(id(model), function)
 
-    def _call_eagerly(self, model: Any, inputs: Arrays) -> Arrays:
+    def _predict(self, model: Any, inputs: Arrays) -> Arrays:
+        """In a graph, as `predict` does. Some layers, such as Resizing on integers, answer otherwise when eager."""
         order = self.inputs(DEFAULT_ENTRY)
-        return call_by_name(lambda **tensors: self._apply(model, [tensors[name] for name in order]), inputs)
+        with without_grappler():
+            return call_by_name(lambda **tensors: self._function(model)(*(tensors[name] for name in order)), inputs)
 
     def _apply(self, model: Any, tensors: list[Any]) -> dict[str, Any]:
         outputs = model(keras.tree.pack_sequence_as(self._structure, tensors), training=False)
@@ -126,6 +133,12 @@ def _input_structure(model: Any) -> Any:
         raise ColdchainError(
             "The Keras model has no inputs. Start it with keras.Input(...), and save it again."
         ) from error
+
+
+def _is_dense(tensor: Any) -> bool:
+    if isinstance(tensor, keras.KerasTensor):
+        return not (tensor.sparse or tensor.ragged)
+    return isinstance(tensor.type_spec, tf.TensorSpec)
 
 
 def _mixed_layers(model: Any) -> list[Any]:

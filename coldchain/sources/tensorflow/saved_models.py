@@ -4,6 +4,8 @@ Its object graph is never built: that is what takes a large model's time and mem
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,11 +18,11 @@ from coldchain.core.errors import ColdchainError, UnsupportedError
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Shape, Value
 from coldchain.sources.tensorflow import exported, refusals
-from coldchain.sources.tensorflow.inlining import SAVED, Inliner
+from coldchain.sources.tensorflow.inlining import SAVED, Inliner, shared_name
 from coldchain.sources.tensorflow.opened import Inlined, OpenedSource, Startup
 from coldchain.store.arrays import Array, Arrays
 from coldchain.targets.saved_model import reading
-from coldchain.tensorflow.calling import own_words
+from coldchain.tensorflow.calling import call_by_name, own_words, plain_session, run_session, without_grappler
 
 INIT_SIGNATURE = "__saved_model_init_op"
 FILLS = ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImportV2", "InitializeTableFromDataset")
@@ -52,7 +54,7 @@ class OpenedSavedModel(OpenedSource):
         return Inlined(dict(zip(names, results, strict=True)), inliner.reached, inliner.checks)
 
     def variable(self, name: str) -> tuple[str, Array]:
-        source = self._assigned.get(name)
+        source = self._assigned.get(self._stand_ins.get(name, name))
         if source is not None and constants.is_constant(source):
             return name, constants.evaluate(source)
         if source is None or source.op != "RestoreV2":
@@ -84,25 +86,46 @@ class OpenedSavedModel(OpenedSource):
         return Startup(fills, assets)
 
     def call(self, signature: str, inputs: Arrays) -> Arrays:
+        if self._stand_ins:  # only TensorFlow 2's loader gives these variables their values
+            with without_grappler():
+                return call_by_name(self._loaded.signatures[signature], inputs)
         found = self._signature_defs[signature]
         feeds = {found.inputs[name].name: array for name, array in inputs.items()}
-        outputs = self._session.run({name: info.name for name, info in found.outputs.items()}, feeds)
-        return {name: np.asarray(out, object if isinstance(out, bytes) else None) for name, out in outputs.items()}
+        return run_session(self._session, {name: info.name for name, info in found.outputs.items()}, feeds)
 
     @cached_property
     def _session(self) -> Any:
-        """Without Grappler, which changes some answers, such as an argmin over ties."""
-        config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
-        session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        session = plain_session(tf.Graph())
+        with session.graph.as_default(), self._loading() as (folder, tags):
+            tf.compat.v1.saved_model.load(session, tags, folder, clear_devices=True)
+        return session
+
+    @cached_property
+    def _loaded(self) -> Any:
+        with self._loading() as (folder, tags):
+            return tf.saved_model.load(folder, tags)
+
+    @contextmanager
+    def _loading(self) -> Iterator[tuple[str, list[str]]]:
         try:
-            with session.graph.as_default(), exported.runnable(self._folder, self._meta_graph) as folder:
-                tags = list(self._meta_graph.meta_info_def.tags)
-                tf.compat.v1.saved_model.load(session, tags, str(folder), clear_devices=True)
+            with exported.runnable(self._folder, self._meta_graph) as folder:
+                yield str(folder), list(self._meta_graph.meta_info_def.tags)
         except (tf.errors.OpError, OSError, RuntimeError, ValueError) as error:
             raise ColdchainError(
                 f"TensorFlow cannot load the SavedModel: {own_words(error)} Export it again."
             ) from error
-        return session
+
+    @cached_property
+    def _stand_ins(self) -> dict[str, str]:
+        """tf.saved_model.save copies each variable of Keras 3, and has the checkpoint restore the copy alone."""
+        node_defs = {node_def.name: node_def for node_def in self._meta_graph.graph_def.node}
+        found = {}
+        for assignment in (each for each in node_defs.values() if each.op == "AssignVariableOp"):
+            copy, read = (node_defs.get(name) for name in assignment.input[:2])
+            original = node_defs.get(read.input[0]) if read and read.op == "ReadVariableOp" else None
+            if copy and original and shared_name(original) not in self._assigned:
+                found[shared_name(original)] = shared_name(copy)
+        return found
 
     @cached_property
     def _restoring(self) -> list[Node]:
