@@ -31,6 +31,7 @@ class Score(Record):
     agreeing: int = 0
     labelled: int = 0
     correct: int = 0
+    steps: int = 0  # calls that went before it, on the model's own state
 
 
 def summaries(scores: Iterable[Score]) -> list[OutputError]:
@@ -93,6 +94,7 @@ class Comparison:
                 example=case.number,
                 entry=example.entry,
                 held_out=example.held_out,
+                steps=example.step.index if example.step else 0,
                 readings={name: read(name) for name in want},
                 meanings=survey.meanings,
                 **(_class_counts(case, got.get(main), want[main], survey.meanings[main]) if main else {}),

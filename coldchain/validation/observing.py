@@ -1,7 +1,6 @@
 """Load a target in its runtime, call it on every example, and note all that the gates ask about."""
 
 import math
-import statistics
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -9,18 +8,15 @@ from pathlib import Path
 
 from coldchain.core import progress
 from coldchain.core.errors import GateError
-from coldchain.core.records import OutputError, Record
+from coldchain.core.records import OutputError, Record, Timed
 from coldchain.store import arrays
 from coldchain.store.home import scratch
-from coldchain.targets.base import Runtime
 from coldchain.targets.registry import FORMATS
 from coldchain.validation.budget import Budget
 from coldchain.validation.comparing import Comparison, Score, summaries
 from coldchain.validation.standard import Case, Standard
+from coldchain.validation.timing import TimedModel
 from coldchain.workers import system
-
-TIMED_CALLS = 5
-TIMING_SECONDS = 0.25  # calls are repeated for a steadier latency only while they are cheap
 
 
 class Observation(Record):
@@ -35,6 +31,8 @@ class Observation(Record):
     load_seconds: float = 0
     latency_seconds: float = 0
     memory: int = 0
+    timed: Timed | None = None
+    tokens_per_second: float | None = None
 
     def outputs(self, held_out: bool | None = None) -> list[OutputError]:
         return summaries(score for score in self.scores if held_out in (None, score.held_out))
@@ -68,14 +66,11 @@ def observe(
                 started = time.perf_counter()
                 runtime.load(folder)
                 load_seconds = time.perf_counter() - started
-                seconds: list[float] = []
-                for case in cases:
-                    progress.say(f"{runtime_name}: example {len(seconds) + 1} of {len(cases)}")
-                    answer = runtime.call(case.example.entry, arrays.read_arrays(case.example.inputs))
-                    (answers / str(case.number)).write_bytes(arrays.pack(answer.outputs))
-                    seconds.append(answer.seconds)
-                    del answer
-            latency = _latency(runtime, cases, seconds)
+                model = TimedModel(runtime)
+                for count, case in enumerate(sorted(cases, key=lambda case: case.number), 1):
+                    progress.say(f"{runtime_name}: example {count} of {len(cases)}")
+                    (answers / str(case.number)).write_bytes(arrays.pack(model.answer(case.example)))
+            latency, timed = model.latency()
         except GateError as error:
             return Observation(runtime=runtime_name, version=runtime.version, failure=str(error))
         runtime.close()
@@ -93,18 +88,7 @@ def observe(
         has_negligible_channels=any(yardstick.has_negligible_channels for yardstick in yardsticks),
         load_seconds=load_seconds,
         latency_seconds=latency,
+        timed=timed,
+        tokens_per_second=model.tokens_per_second(),
         memory=growth.bytes,
     )
-
-
-def _latency(runtime: Runtime, cases: Sequence[Case], seconds: list[float]) -> float:
-    """The median over the examples of the slowest entry point, without the call that warms it up."""
-    medians = []
-    for entry in dict.fromkeys(case.example.entry for case in cases):
-        own = [(case.example, took) for case, took in zip(cases, seconds, strict=True) if case.example.entry == entry]
-        first = own[0][0]
-        timings = [took for example, took in own[1:] if example.origin != "cropped"]
-        while len(timings) < TIMED_CALLS and sum(timings) + min(timings or [own[0][1]]) < TIMING_SECONDS:
-            timings.append(runtime.call(entry, arrays.read_arrays(first.inputs)).seconds)
-        medians.append(statistics.median_low(timings or [own[0][1]]))
-    return max(medians)

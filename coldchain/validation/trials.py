@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from coldchain.core.records import Example, Files, Meaning, Reference, Traced, digest_of
 from coldchain.store import blobs
+from coldchain.store.rollouts import first_rollout
 from coldchain.targets.options import Target
 from coldchain.targets.registry import FORMATS
 from coldchain.validation.budget import budget_of
@@ -46,7 +47,7 @@ class TargetTester:
         self.budget = budget_of(target)
         answers = enumerate(zip_longest(traced.examples, reference.outputs, reference.widened), 1)
         self.cases = [Case(number=at, example=each, want=want, widened=wide) for at, (each, want, wide) in answers]
-        self._meanings = dict(meanings)
+        self._meanings = _state_as_values(traced) | dict(meanings)
         self.identity = digest_of(self.standard, self.budget)  # what nudging adds later follows from these
         self._run_source = run_source
         self.runtimes = self.format.runtimes(target, traced)
@@ -110,3 +111,10 @@ class TargetTester:
                 seen = Observation(runtime=runtime, stopped_at_memory=cap)
         self.all_ran &= seen.ran
         return seen
+
+
+def _state_as_values(traced: Traced) -> dict[str, Meaning]:
+    """A state may look like logits, but nobody takes its softmax."""
+    fed = rollout.state.values() if (rollout := first_rollout(traced.examples)) else ()
+    outputs = {name: spec.dtype for each in traced.signatures.values() for name, spec in each.outputs.items()}
+    return {name: "values" for name in fed if "float" in outputs[name]}

@@ -51,6 +51,8 @@ def _measurement(observation: Observation) -> Measurement:
         load_seconds=observation.load_seconds,
         latency_seconds=observation.latency_seconds,
         memory=observation.memory,
+        timed=observation.timed,
+        tokens_per_second=observation.tokens_per_second,
         outputs=observation.outputs(),
         correct=sum(score.correct for score in observation.scores),
         labelled=sum(score.labelled for score in observation.scores),
