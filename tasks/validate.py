@@ -10,8 +10,9 @@ from coldchain.workers import machine
 def run_source(step: Step, snapshot: Snapshot, traced: Traced) -> Reference:
     """Get the source model's own answers, once for all targets."""
     frontend = step.run.frontend
+    calls = [(each.entry, each.inputs, each.nudge, each.step) for each in traced.examples]
     reference = step.cached(
-        (frontend.identity(snapshot, traced), [(each.entry, each.inputs, each.nudge) for each in traced.examples]),
+        (frontend.identity(snapshot, traced), calls),
         Reference,
         lambda: step.pool.call(frontend.worker, frontend.reference, step.config, snapshot, traced),
     )

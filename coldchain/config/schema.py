@@ -264,6 +264,8 @@ class Config(Options):
     """The array in the examples that holds each row's class. Accuracy is then measured."""
     meanings: dict[str, Meaning] = {}
     """What outputs are, by name: `logits`, `probabilities`, `ids`, `embedding` or `values`. Default: inferred."""
+    state: dict[str, str] = {}
+    """Inputs that an output feeds on the next call, as `input: output`. Examples can leave them out."""
     entry_points: dict[str, EntryPoint] = {}
     """More signatures over the same weights, by name."""
     constraints: list[str] = []

@@ -37,6 +37,12 @@ def dimensions(specs: Iterable[TensorSpec]) -> list[str]:
     return list(dict.fromkeys(size for spec in specs for size in spec.shape or () if isinstance(size, str)))
 
 
+def found_in(arrays: Mapping[str, Any], specs: Mapping[str, TensorSpec]) -> Sizes:
+    """The dynamic dimensions of one call, or of some of its inputs."""
+    axes = (pair for name, x in arrays.items() for pair in zip(specs[name].shape or (), x.shape, strict=False))
+    return {word: size for word, size in axes if isinstance(word, str)}
+
+
 def words(text: str) -> set[str]:
     return set(re.findall(r"\b[^\W\d]\w*", text)) - FUNCTIONS.keys()
 

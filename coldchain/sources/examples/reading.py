@@ -2,7 +2,7 @@
 
 import dataclasses
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -35,20 +35,22 @@ class Given:
     place: str
     arrays: dict[str, Rows]
     labels: Rows | None = None
+    is_first: bool = True  # of its file, folder or function
 
 
-def given(entry: EntryPoint, inputs: dict[str, TensorSpec]) -> Iterator[Given]:
-    """Each is readable only until the next is asked for."""
+def given(entry: EntryPoint, inputs: dict[str, TensorSpec], state: Collection[str] = ()) -> Iterator[Given]:
+    """Each is readable only until the next is asked for. The inputs in `state` may be left out."""
     for source in entry.examples:
         if isinstance(source, str) and CODE_REFERENCE.fullmatch(source):
-            yield from _yielded(source, entry, inputs)
+            yield from _yielded(source, entry, inputs, state)
             continue
         with _local(source if isinstance(source, str) else source.images) as path:
             if isinstance(source, Images) or path.is_dir():
                 options = source if isinstance(source, Images) else Images(images=source)
-                yield from (Given(place, dict(arrays)) for place, arrays in images.read(path, options, inputs))
+                frames = images.read(path, options, {name: inputs[name] for name in inputs if name not in state})
+                yield from (Given(place, dict(arrays), is_first=not at) for at, (place, arrays) in enumerate(frames))
             else:
-                yield from _from_file(path, entry, inputs)
+                yield from _from_file(path, entry, inputs, state)
 
 
 @contextmanager
@@ -67,7 +69,7 @@ def _local(url: str) -> Iterator[Path]:
         )
 
 
-def _from_file(file: Path, entry: EntryPoint, inputs: dict[str, TensorSpec]) -> Iterator[Given]:
+def _from_file(file: Path, entry: EntryPoint, inputs: dict[str, TensorSpec], state: Collection[str]) -> Iterator[Given]:
     with ExitStack() as stack:
         stream = stack.enter_context(file.open("rb"))
         magic = stream.read(6)
@@ -79,7 +81,7 @@ def _from_file(file: Path, entry: EntryPoint, inputs: dict[str, TensorSpec]) -> 
                 streams = {name: stack.enter_context(archive.open(at)) for name, at in npy.members(archive).items()}
             elif magic != b"\x93NUMPY":
                 raise ColdchainError(f"{file} is neither an .npz nor an .npy file. Save the examples with numpy.savez.")
-            chosen = _by_name(str(file), streams, entry, inputs)
+            chosen = _by_name(str(file), streams, entry, inputs, state)
             readers = {name: npy.ArrayReader(member) for name, member in chosen.items()}
         except npy.READ_ERRORS as error:
             raise damaged(str(file), error) from error
@@ -89,14 +91,18 @@ def _from_file(file: Path, entry: EntryPoint, inputs: dict[str, TensorSpec]) -> 
                     f"{file}: {name!r} is an object array, which needs pickle to load. Save it as a plain array of "
                     "numbers or strings, and list one file for each length or size."
                 )
-        yield Given(str(file), {name: readers[name] for name in inputs}, readers.get(entry.labels or ""))
+        yield Given(
+            str(file), {name: readers[name] for name in inputs if name in readers}, readers.get(entry.labels or "")
+        )
 
 
 def damaged(place: str, error: Exception) -> ColdchainError:
     return ColdchainError(f"The examples in {place} are truncated or damaged ({error}). Save them again.")
 
 
-def _yielded(reference: str, entry: EntryPoint, inputs: dict[str, TensorSpec]) -> Iterator[Given]:
+def _yielded(
+    reference: str, entry: EntryPoint, inputs: dict[str, TensorSpec], state: Collection[str]
+) -> Iterator[Given]:
     function, short = user_code.load(reference), Path(reference).name
     with user_code.running(f"The examples function {short}"):
         made = function() if callable(function) else function
@@ -105,17 +111,21 @@ def _yielded(reference: str, entry: EntryPoint, inputs: dict[str, TensorSpec]) -
         with user_code.running(f"The examples function {short}"):
             if (item := next(items, items)) is items:
                 return
-            found = {name: np.asarray(value) for name, value in _flattened(item, entry, inputs).items()}
+            found = {name: np.asarray(value) for name, value in _flattened(item, entry, inputs, state).items()}
         place = f"example {number} of {short}"
-        arrays = _by_name(place, found, entry, inputs)
-        yield Given(place, {name: arrays[name] for name in inputs}, arrays.get(entry.labels or ""))
+        arrays = _by_name(place, found, entry, inputs, state)
+        own = {name: arrays[name] for name in inputs if name in arrays}
+        yield Given(place, own, arrays.get(entry.labels or ""), is_first=number == 1)
     raise ColdchainError(f"{short} yields more than {MOST_YIELDS} examples. Make it stop: a few hundred are plenty.")
 
 
-def _flattened(item: Any, entry: EntryPoint, inputs: dict[str, TensorSpec]) -> dict[str, Any]:
+def _flattened(item: Any, entry: EntryPoint, inputs: dict[str, TensorSpec], state: Collection[str]) -> dict[str, Any]:
     """A yielded mapping goes by name, and a tuple by position, with the labels last."""
     declared = entry.inputs or inputs
     if not isinstance(item, Mapping):
+        if not isinstance(item, tuple) or len(item) < len(declared) + bool(entry.labels):
+            paths = names.input_paths(declared)
+            declared = {path[0]: declared[path[0]] for name, path in paths.items() if name not in state}
         positions = item if isinstance(item, tuple) and len(item) >= len(declared) else (item,)
         item = dict(zip([*declared, entry.labels or ""], positions, strict=False))
     return {"/".join(path): value for path, value in names.walk(_as_mappings(item, declared))}
@@ -133,12 +143,15 @@ def _as_mappings(value: Any, declared: Any) -> Any:
     return {key: _as_mappings(member, declared.get(str(key))) for key, member in value.items()}
 
 
-def _by_name(place: str, found: dict[str, Any], entry: EntryPoint, inputs: dict[str, TensorSpec]) -> dict[str, Any]:
+def _by_name(
+    place: str, found: dict[str, Any], entry: EntryPoint, inputs: dict[str, TensorSpec], state: Collection[str]
+) -> dict[str, Any]:
     """An array is named like its input, or by the input's path with slashes. A lone input takes a lone unnamed one."""
     paths = {name: "/".join(path) for name, path in names.input_paths(entry.inputs).items()}
-    if len(inputs) == 1 and found.keys() - {entry.labels} == {"arr_0"}:
-        found = found | dict.fromkeys(inputs, found["arr_0"])
-    wanted = [*inputs, *([entry.labels] if entry.labels else [])]
+    needed = [name for name in inputs if name not in state or name in found or paths.get(name) in found]
+    if len(needed) == 1 and found.keys() - {entry.labels} == {"arr_0"}:
+        found = found | dict.fromkeys(needed, found["arr_0"])
+    wanted = [*needed, *([entry.labels] if entry.labels else [])]
     keys = {name: paths[name] if paths.get(name) in found else name for name in wanted}
     if missing := [name for name, key in keys.items() if key not in found]:
         has = ", ".join(map(repr, found)) or "none"

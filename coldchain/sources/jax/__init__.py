@@ -28,7 +28,7 @@ class JaxFrontend(Frontend):
     def reference(self, config: Config, snapshot: Snapshot, traced: Traced) -> Reference:
         from coldchain.sources.jax import reference, session
 
-        return reference.compute(session.resume(config, snapshot, traced), traced.examples)
+        return reference.compute(session.resume(config, snapshot, traced), traced)
 
     def identity(self, snapshot: Snapshot, traced: Traced) -> object:
         return traced.digest  # of the user's own program and weights, wherever they lie

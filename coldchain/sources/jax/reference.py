@@ -1,25 +1,25 @@
 """The source model's own answers, from the user's function under jax.jit."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from coldchain.core import progress
-from coldchain.core.records import Example, Reference
-from coldchain.sources import user_code
-from coldchain.sources.answers import Answers, nudged
+from coldchain.core.records import Example, Reference, Traced
+from coldchain.sources import answers, user_code
+from coldchain.sources.answers import nudged
+from coldchain.sources.checkpoints.tensors import Tensor
 from coldchain.sources.jax import lowering
 from coldchain.sources.jax.calling import TracedEntry
 from coldchain.sources.jax.session import Session
-from coldchain.store.arrays import Arrays, read_arrays
+from coldchain.store.arrays import Arrays
 from coldchain.store.home import home
 
 COMPILED_BYTES = 64 << 20  # a large model's program takes about 100 kB
 
 
-def compute(session: Session, examples: list[Example]) -> Reference:
+def compute(session: Session, traced: Traced) -> Reference:
     # Weights are arguments, so a new checkpoint of the same architecture finds its program compiled.
     jax.config.update("jax_compilation_cache_dir", str(home("xla")))
     jax.config.update("jax_compilation_cache_max_size", COMPILED_BYTES)
@@ -30,20 +30,21 @@ def compute(session: Session, examples: list[Example]) -> Reference:
     # The conversion has these as float32, which is only right if the model widens them too.
     weights |= {tensor: weights[tensor].astype(tensor.dtype) for tensor in weights if tensor.dtype.startswith("float8")}
     runners = {name: _Runner(program) for name, program in session.programs.items()}
-    answers = Answers()
-    for number, example in enumerate(examples, 1):
-        progress.say(f"running the source model on example {number} of {len(examples)}")
-        runner, given = runners[example.entry], read_arrays(example.inputs)
-        program = session.programs[example.entry]
-        arguments = [weights[tensor] for tensor in program.weights], [given[name] for name in program.entry.inputs]
-        if example.nudge:
-            arguments = jax.tree.map(partial(nudged, seed=example.nudge), jax.device_get(arguments))
+
+    @lru_cache(maxsize=1)
+    def weights_with(nudge: int) -> dict[Tensor, Any]:
+        return {tensor: nudged(np.asarray(each), nudge) for tensor, each in weights.items()} if nudge else weights
+
+    def ask(example: Example, given: Arrays, widened: bool = False) -> Arrays:
+        runner, program = runners[example.entry], session.programs[example.entry]
+        if (function := runner.in_float32 if widened else runner.as_written) is None:
+            return {}
+        own = [weights_with(example.nudge)[tensor] for tensor in program.weights]
+        inputs = [nudged(given[name], example.nudge) for name in program.entry.inputs]
         with user_code.running(_doing(example, given)), jax.default_matmul_precision("highest"):
-            written = [np.asarray(answer) for answer in runner.as_written(*arguments)]
-            exact = runner.in_float32(*arguments) if runner.in_float32 and example.origin != "probe" else []
-        names = program.signature.outputs
-        answers.add(dict(zip(names, written, strict=True)), dict(zip(names, map(np.asarray, exact), strict=False)))
-    return answers.reference()
+            return dict(zip(program.signature.outputs, map(np.asarray, function(own, inputs)), strict=False))
+
+    return answers.reference(traced, ask, partial(ask, widened=True))
 
 
 def _doing(example: Example, inputs: Arrays) -> str:

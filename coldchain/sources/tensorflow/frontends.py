@@ -83,7 +83,7 @@ class TensorFlowFrontend(Frontend):
         request = binding.request_of(config)
         bindings = self.conversion(request, snapshot).bindings
         with fetching.opened(snapshot) as path:
-            return reference.reference(self.open(path, request), bindings, traced.examples)
+            return reference.reference(self.open(path, request), bindings, traced)
 
     def conversion(self, request: binding.Request, snapshot: Snapshot) -> Conversion:
         def convert() -> Conversion:
