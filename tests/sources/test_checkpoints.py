@@ -222,3 +222,50 @@ def test_an_index_names_its_missing_shard_and_stays_in_its_folder(tmp_path):
     index.write_text(index.read_text().replace("two", "../two"))
     with pytest.raises(ColdchainError, match="outside its folder"):
         load(tmp_path / "c")
+
+
+@pytest.mark.parametrize(
+    ("prefix", "steps"), [("ckpt", (99, 100)), ("checkpoint_", (1.25, 1.5)), ("checkpoint_", (-2, 1e-05, 0.1))]
+)
+def test_flax_steps_may_have_any_prefix_and_any_number(tmp_path, prefix, steps):
+    for step in steps:
+        (tmp_path / f"{prefix}{step}").write_bytes(flax.serialization.to_bytes({"w": np.full(2, step)}))
+    assert load(tmp_path)["w"][0] == steps[-1]
+
+
+def test_orbax_keys_may_have_slashes(tmp_path):
+    tree = {"mlp/~/linear": {"w": W}, "data/set": "text"}
+    ocp.PyTreeCheckpointer().save(tmp_path / "saved", tree)
+    assert_same(load(tmp_path / "saved"), tree)
+
+
+def test_an_item_that_orbax_is_deleting_is_not_read(tmp_path):
+    with ocp.CheckpointManager(tmp_path) as manager:
+        manager.save(1, args=ocp.args.Composite(kept=ocp.args.StandardSave(TREE), old=ocp.args.StandardSave(TREE)))
+    (tmp_path / "1/_CHECKPOINT_DELETION").write_text(json.dumps({"checkpointable_name": "old"}))
+    assert_same(load(tmp_path), {"kept": TREE})
+    with pytest.raises(ColdchainError, match="marked the item old as deleted"):
+        load(tmp_path / "1/old")
+
+
+def test_a_pretrained_folder_gives_its_flax_weights_first(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    save_file({"w": W}, tmp_path / "model.safetensors")
+    (tmp_path / "flax_model-00001-of-00001.msgpack").write_bytes(flax.serialization.to_bytes(TREE))
+    places = dict.fromkeys(["layer/b", "layer/w"], "flax_model-00001-of-00001.msgpack")
+    (tmp_path / "flax_model.msgpack.index.json").write_text(json.dumps({"weight_map": places}))
+    assert_same(load(tmp_path), {"layer/b": B, "layer/w": W})
+
+
+@pytest.mark.parametrize(
+    ("code", "dtype"),
+    [("F8_E4M3FNUZ", "float8_e4m3fnuz"), ("F8_E5M2FNUZ", "float8_e5m2fnuz"), ("F8_E8M0", "float8_e8m0fnu")],
+)
+def test_float8_weights_are_widened(project, code, dtype):
+    weights = np.array([0.5, 2, 8]).astype(getattr(ml_dtypes, dtype))
+    header = json.dumps({"w": {"dtype": code, "shape": [3], "data_offsets": [0, 3]}}).encode()
+    (project.folder / "w.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + weights.tobytes())
+    project.write("def f(weights, x):\n    return x * weights['w'].astype('float32')")
+    project.trace({"checkpoint": "w.safetensors"}, inputs={"x": {"shape": [3]}})
+    answers = [outputs["output"] / inputs["x"] for inputs, outputs in project.answers()]
+    np.testing.assert_allclose(answers[0], [0.5, 2, 8], rtol=1e-6)

@@ -32,6 +32,8 @@ def read_tree(path: Path) -> Tree:
             return npz.read(path)
         case "equinox":
             return equinox_files.read(path)
+        case "jax_export":
+            raise ColdchainError(f"{path.name} is a program from jax.export, not a checkpoint. Use source.jax_export.")
         case "pickle":
             raise tensors.pickle_refused(f"The checkpoint {path.name}")
     if len(head) < 16:

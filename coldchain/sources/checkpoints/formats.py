@@ -7,7 +7,7 @@ HEAD_BYTES = 16384
 INDEX_SUFFIX = ".safetensors.index.json"
 MAX_HEADER_BYTES = 100_000_000  # the safetensors limit
 
-Format = Literal["safetensors", "index", "npz", "msgpack", "equinox", "pickle"]
+Format = Literal["safetensors", "index", "npz", "msgpack", "equinox", "jax_export", "pickle"]
 
 
 def holds_weights(head: bytes) -> bool:
@@ -29,6 +29,8 @@ def format_of(head: bytes) -> Format | None:
         return "pickle"
     if re.match(rb"(\{.*\n)?\x93NUMPY", head):
         return "equinox"
+    if b"ML\xefR" in head and b"StableHLO_v" in head:
+        return "jax_export"
     # A map that starts with a string or a small number as its key, a list of containers or arrays, or one array.
     a_map = rb"([\x81-\x8f]|\xde..|\xdf....)[\xa0-\xbf\xd9\xda\x00-\x1f]"
     a_list = rb"([\x91-\x9f]|\xdc..)[\x80-\x9f\xc7-\xc9\xd8\xdc\xde]"

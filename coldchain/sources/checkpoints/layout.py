@@ -2,6 +2,7 @@
 
 import json
 import re
+from decimal import Decimal
 from pathlib import PurePosixPath
 
 from coldchain.core.errors import ColdchainError
@@ -13,7 +14,13 @@ STEP_METADATA = "_CHECKPOINT_METADATA"
 TEMPORARY = ".orbax-checkpoint-tmp"
 WHOLE_FOLDERS = {"_METADATA", STEP_METADATA, COMMITTED, "manifest.ocdbt", "saved_model.pb", "saved_model.pbtxt"}
 WHOLE_FOLDERS |= {"model.weights.h5", "model.weights.json"}  # of Keras
-STEP = re.compile(r"([^.]*[_-])?(?P<number>\d+)")
+# Flax takes any prefix and any number. Where the prefix does not say that it is a step, resnet50 or lr_0.1 is none.
+STEP = re.compile(r"(?P<series>[^.]*[_-]|)(?P<number>\d+)")
+NAMED_STEP = re.compile(
+    r"(?P<series>[^.]*(checkpoint|ckpt|step|epoch|iter)s?(_|-|))(?P<number>-?\d+(\.\d+)?(e[-+]?\d+)?)", re.IGNORECASE
+)
+# What `save_pretrained` writes, in the order in which the Flax classes of transformers look for it.
+PRETRAINED = ("flax_model.msgpack", "flax_model.msgpack.index.json", "model.safetensors", f"model{INDEX_SUFFIX}")
 TRAINING_STATE = re.compile(r"optimi[sz]er|opt_?state|scheduler|rng", re.IGNORECASE)
 NAMED_AS_WEIGHTS = re.compile(r"model|weight|param|variable|final|checkpoint|ckpt", re.IGNORECASE)
 
@@ -65,9 +72,12 @@ def weight_map(text: bytes, name: str) -> dict[str, str]:
     return places
 
 
-def _step_number(name: str) -> int | None:
-    match = STEP.fullmatch(name)
-    return int(match["number"]) if match else None
+def _as_step(name: str) -> re.Match[str] | None:
+    return NAMED_STEP.fullmatch(name) or STEP.fullmatch(name)
+
+
+def _step_number(name: str) -> Decimal | None:
+    return Decimal(match["number"]) if (match := _as_step(name)) else None
 
 
 def _final_weights(root: Entry, children: dict[str, Entry]) -> Entry | None:
@@ -79,7 +89,9 @@ def _final_weights(root: Entry, children: dict[str, Entry]) -> Entry | None:
 
     def may_be_weights(name: str) -> bool:
         """Examples and statistics are saved as npz too, and a trainer's settings as a pickle."""
-        if name.endswith((".safetensors", ".msgpack", INDEX_SUFFIX)) or NAMED_AS_WEIGHTS.search(name):
+        if name.endswith((".safetensors", ".msgpack", ".eqx", INDEX_SUFFIX, "config.json")) or NAMED_AS_WEIGHTS.search(
+            name
+        ):
             return True
         return name.endswith(".npz") and name in in_a_step
 
@@ -92,9 +104,9 @@ def _final_weights(root: Entry, children: dict[str, Entry]) -> Entry | None:
     return None if found is None or format_of(found.read(HEAD_BYTES)) == "pickle" else found
 
 
-def _steps(root: Entry, children: dict[str, Entry]) -> dict[int, Entry]:
+def _steps(root: Entry, children: dict[str, Entry]) -> dict[Decimal, Entry]:
     numbered = {name: number for name in children if (number := _step_number(name)) is not None}
-    series = {name.rstrip("0123456789"): name for name in numbered}
+    series = {match["series"]: name for name in numbered if (match := _as_step(name))}
     if len(series) > 1:
         raise ColdchainError(
             f"{root.name} holds several series of checkpoints: {', '.join(series.values())}. "
@@ -103,7 +115,7 @@ def _steps(root: Entry, children: dict[str, Entry]) -> dict[int, Entry]:
     return {numbered[name]: children[name] for name in sorted(numbered, key=numbered.__getitem__, reverse=True)}
 
 
-def _finished_step(root: Entry, steps: dict[int, Entry], wanted: int | None) -> Entry:
+def _finished_step(root: Entry, steps: dict[Decimal, Entry], wanted: int | None) -> Entry:
     for number, entry in steps.items():
         if wanted in (None, number) and _is_finished(entry, [steps[other] for other in steps if other < number]):
             return entry
@@ -133,7 +145,8 @@ def _is_finished(step: Entry, earlier: list[Entry]) -> bool:
 
 def _lone_checkpoint(root: Entry, children: dict[str, Entry]) -> Entry | None:
     files = {name: entry for name, entry in children.items() if not entry.is_folder and not name.startswith(".")}
-    found = [name for name in files if name.endswith(INDEX_SUFFIX)]
+    found = [name for name in PRETRAINED if name in files and "config.json" in files][:1]
+    found = found or [name for name in files if name.endswith((INDEX_SUFFIX, PRETRAINED[1], ".eqx"))]
     if not found:
         heads = {name: entry.read(HEAD_BYTES) for name, entry in files.items()}
         found = [name for name, head in heads.items() if holds_weights(head)]

@@ -75,4 +75,4 @@ def _needs(node: ast.ClassDef) -> list[str]:
         return [ast.unparse(item.target) for item in node.body if isinstance(item, ast.AnnAssign) and not item.value]
     positional = init.args.args[1 : len(init.args.args) - len(init.args.defaults)]
     keywords = [name for name, default in zip(init.args.kwonlyargs, init.args.kw_defaults, strict=True) if not default]
-    return [argument.arg for argument in (*positional, *keywords) if argument.arg != "rngs"]
+    return [argument.arg for argument in (*positional, *keywords) if argument.arg not in ("rngs", "key")]

@@ -90,6 +90,8 @@ def _kind(path: Path) -> str:
         return "graph_def"
     with path.open("rb") as stream:
         head = stream.read(formats.HEAD_BYTES)
+    if formats.format_of(head) == "jax_export":
+        return "jax_export"
     return "keras" if head.startswith((b"\x89HDF", b"PK")) and not formats.format_of(head) else "checkpoint"
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +18,18 @@ from coldchain.sources.jax import matching, structure, weights
 from coldchain.sources.jax.adapter import Adapter
 
 
+def _clip(x: Any, /, *bounds: Any, a_min: Any = None, a_max: Any = None, **named: Any) -> Any:
+    """T5 calls `jnp.clip` with names that JAX has dropped since the last transformers with Flax classes."""
+    old = {name: bound for name, bound in (("min", a_min), ("max", a_max)) if bound is not None}
+    return jax.numpy.clip(x, *bounds, **named, **old)
+
+
+def _mend_t5(kind: Any) -> None:
+    library = sys.modules[kind.__module__]
+    if library.__name__.startswith("transformers.") and library.__name__.endswith("t5"):
+        vars(library)["jnp"] = SimpleNamespace(**vars(jax.numpy) | {"clip": _clip})
+
+
 def build(kind: Any, args: dict[str, Any], described: bytes | None) -> Any:
     """Without weights. `args` override the config's fields, and the rest are for the class."""
     if described is None and not args:
@@ -28,7 +41,10 @@ def build(kind: Any, args: dict[str, Any], described: bytes | None) -> Any:
     config_class = getattr(kind, "config_class", None) or transformers.CONFIG_MAPPING[(fields | args)["model_type"]]
     config, options = config_class.from_dict(fields, return_unused_kwargs=True, **args)
     options = {name: value for name, value in options.items() if name in args and name != "model_type"}
-    return getattr(kind, "from_config", kind)(config, _do_init=False, **options)
+    kind = kind._model_mapping[type(config)] if hasattr(kind, "_model_mapping") else kind
+    for base in kind.__mro__:
+        _mend_t5(base)
+    return kind(config, _do_init=False, **options)
 
 
 class Transformers(Adapter):
