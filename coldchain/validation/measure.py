@@ -14,7 +14,7 @@ from coldchain.core.differences import mismatch
 from coldchain.core.records import Meaning, OutputError, Record
 from coldchain.store.arrays import Array
 from coldchain.validation import masks, meanings
-from coldchain.validation.variation import EPSILON, Variation
+from coldchain.validation.variation import EPSILON, FEW, OverRows, Variation
 
 SAMPLED = 1 << 21  # numbers of the source's answers that say what an output varies by
 LARGEST_SAMPLE = 1 << 19  # beyond this, positions along leading axes count as samples
@@ -28,6 +28,7 @@ class Reading(Record):
 
     error: float = 0.0
     problem: str | None = None  # what is wrong, where that is more than a matter of degree
+    typical: float = 0.0  # of an output whose rows have few numbers: the root mean square of their errors
     excused: float = 0.0  # the error that rounding in the source itself accounts for
     rows: int = 0
     agreeing: int = 0  # rows with the source's top class, or equal ids
@@ -40,6 +41,7 @@ def summary(entry: str, output: str, meaning: Meaning, readings: Sequence[Readin
     """Over several examples. Ids are counted over all of them, and other errors are the worst row's."""
     rows, agreeing = sum(each.rows for each in readings), sum(each.agreeing for each in readings)
     error = max((each.error for each in readings), default=0.0)
+    error = max(error, math.sqrt(sum(each.typical**2 for each in readings) / max(len(readings), 1)))
     if meaning == "ids" and math.isfinite(error):
         error = _share(rows - agreeing, sum(each.telling for each in readings))
     divergences = [each.kl * each.rows for each in readings if each.kl is not None]
@@ -108,8 +110,12 @@ class Yardstick:
         if not want.size:
             return Reading()
         errors = np.nan_to_num(self._errors(got, want), nan=math.inf, posinf=math.inf)
-        error, excused = np.maximum(errors - self._rounding, 0).max(), np.minimum(errors, self._rounding).max()
-        return Reading(error=error, excused=excused, **self._figures(got, want))
+        error, excused = float(np.maximum(errors - self._rounding, 0).max()), np.minimum(errors, self._rounding).max()
+        typical = 0.0
+        if self._rows(want)[0].size < FEW and 0 < error < math.inf:
+            # The worst of many rows is far from their average when each has few numbers, so it counts half.
+            typical, error = float(np.maximum(self._errors(got, want, np.mean) - self._rounding, 0).max()), error / 2
+        return Reading(error=error, typical=typical, excused=excused, **self._figures(got, want))
 
     def _fit(
         self,
@@ -157,7 +163,7 @@ class Yardstick:
             array = array[:, None]
         return np.ascontiguousarray(array).view(array.real.dtype) if array.dtype.kind == "c" else array
 
-    def _errors(self, got: Array, want: Array) -> Array:
+    def _errors(self, got: Array, want: Array, over_rows: OverRows = np.max) -> Array:
         is_large = want.size > SAMPLED // 8 and want.dtype == np.float32 and 1e-9 < self._views[0].peak < 1e9
         if want.dtype.kind == "c":
             got = got.astype(want.dtype)
@@ -173,8 +179,8 @@ class Yardstick:
             centred = _centred(difference, masked) if self.meaning == "logits" or self._views[1:] else difference
             if self.meaning == "logits" and self._exclusive:
                 difference = centred + OFFSET_WEIGHT * (difference - centred)
-            terms = [self._views[0].errors(difference, want, masked)]
-            terms += [view.errors(centred, _centred(want, masked), masked) for view in self._views[1:]]
+            terms = [self._views[0].errors(difference, want, masked, over_rows)]
+            terms += [view.errors(centred, _centred(want, masked), masked, over_rows) for view in self._views[1:]]
         return np.concatenate(terms)
 
     def _figures(self, got: Array, want: Array) -> dict[str, Any]:

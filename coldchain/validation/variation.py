@@ -1,7 +1,8 @@
 """What an output varies by, along each of its axes, and errors in those units."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ CHANCE = 1e-3  # that few samples make an ordinary channel or row look small
 OUTLYING = 4  # times the deviation that three samples in four stay under
 SPOT = 4  # one channel or one vector may be this much worse than its row
 FEW = 8  # with fewer numbers than this it may be twice as bad again
+
+OverRows = Callable[[Array], Any]  # the maximum or the mean
 
 
 @dataclass(frozen=True)
@@ -47,14 +50,14 @@ class Variation:
         """Some vary so little, beside the largest numbers, that they may be nothing but rounding."""
         return any(each.scale.min() < 1e-5 * self.peak for each in self.channels)
 
-    def errors(self, difference: Array, want: Array, masked: Array | None) -> Array:
-        """The worst row's error by each of several criteria. At masks `want` is zero."""
+    def errors(self, difference: Array, want: Array, masked: Array | None, over_rows: OverRows) -> Array:
+        """The error by each of several criteria. At masks `want` is zero."""
         wrong, moved = np.square(difference), want - self.centre.astype(want.dtype)
         np.square(moved, out=moved)
         live = np.broadcast_to(np.True_, want.shape) if masked is None else ~masked
         if masked is not None:
             moved[masked] = 0
-        terms = [term for each in self.channels for term in _by_channel(each, wrong, moved, live)]
+        terms = [term for each in self.channels for term in _by_channel(each, wrong, moved, live, over_rows)]
         return np.sqrt([*terms, self._by_vector(wrong, moved), self._by_own_size(wrong, want)])
 
     def _by_vector(self, wrong: Array, moved: Array) -> float:
@@ -77,8 +80,11 @@ class Variation:
         return float((wrong.reshape(rows.shape).sum(1)[judged] / size[judged] / slack).max(initial=0))
 
 
-def _by_channel(channels: Channels, wrong: Array, moved: Array, live: Array) -> list[float]:
-    """Squared errors. Where a row strays further from the centre than is usual, that is its scale."""
+def _by_channel(channels: Channels, wrong: Array, moved: Array, live: Array, over_rows: OverRows) -> list[float]:
+    """Squared errors of each group, and of its worst channel.
+
+    Where a row strays further from the centre than is usual, that is its scale.
+    """
     axis = channels.axis
 
     def table(array: Array) -> Array:
@@ -97,7 +103,7 @@ def _by_channel(channels: Channels, wrong: Array, moved: Array, live: Array) -> 
         together = wrong[:, group].sum(1) / np.maximum(moved[:, group].sum(1), count[:, group].sum(1))
         if count[:, group].sum(1).max() < FEW <= count.sum(1).min() / FEW:
             together /= 4  # the worst of a few numbers is twice the average of the many beside them
-        terms += [float((alone[:, group] if axis == 0 else together).max()), float(spots[:, group].max())]
+        terms += [float(over_rows(alone[:, group] if axis == 0 else together)), float(spots[:, group].max())]
     return terms
 
 

@@ -44,6 +44,14 @@ def test_outputs_of_few_numbers(shape, seed):
     assert measured(noisy(want, 0.2), want).error > 0.1
 
 
+def test_many_single_numbers_read_near_their_average_yet_one_wrong_one_shows():
+    want = answers(0, (1, 1), 500)
+    got = noisy(want, 0.02)
+    assert 0.015 < measured(got, want).error < 0.04
+    got[7] = want[7] + 0.3 * max(1, abs(want[7].item()))
+    assert measured(got, want).error > 0.1
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("offset", ["one", "each position", "each row"])
 def test_an_offset_hides_nothing(shape, offset):
