@@ -180,6 +180,8 @@ class Analysis:
             array = constants.evaluate(value)
             array = array if array.dtype.kind in "iu" else array.astype(np.float64 if value.dtype != "bool" else int)
             return hull([np.fmin.reduce(array, None).item(), np.fmax.reduce(array, None).item()] if array.size else [0])
+        if node.op == "StringToHashBucketFast":
+            return Bounds(0, node.attrs["num_buckets"] - 1)
         if node.op in COUNTING or (node.op in ("TopKV2", "Unique") and value.index):
             return Bounds(0, _count(node.inputs[0]) if node.op.startswith(("Arg", "Top")) else LARGEST_SIZE)
         if node.op in MOVING:

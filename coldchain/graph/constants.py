@@ -53,7 +53,7 @@ def scalar(value: Value) -> float | None:
     array = literal(value)
     if array is None or not array.size or array.dtype == object or (array != array.flat[0]).any():
         return None
-    return float(array.flat[0])
+    return None if np.imag(array.flat[0]) else float(np.real(array.flat[0]))
 
 
 def has_no_nan(value: Value) -> bool:

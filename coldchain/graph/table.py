@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from coldchain.graph import shapes
+from coldchain.graph import fake_quantizing, shapes
 from coldchain.graph.ir import Node, Shape
 
 
@@ -105,6 +105,7 @@ _BY_NAMES = {
     "Prod": _reduction(np.prod),
     "All Any": _reduction(),
     "ArgMax ArgMin": Op(shapes.reduced, dtype=None),
+    " ".join(fake_quantizing.OPS): Op(shapes.same, evaluate=fake_quantizing.evaluate),
     "Cumprod Cumsum LogSoftmax Softmax": Op(shapes.same),
     "Reshape": _view(shapes.reshaped),
     "ExpandDims": _view(shapes.expanded),

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from coldchain.graph.decompositions import compounds
+from coldchain.graph.decompositions import complex_numbers, compounds, detection, sparse
 from coldchain.graph.decompositions.elementwise import ELEMENTWISE
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import Rewrite, sparing_constants
@@ -13,5 +13,14 @@ def for_all_but(has: Collection[str]) -> list[Rewrite]:
         return ELEMENTWISE[node.op](*node.inputs)
 
     rules = [Rewrite(tuple(ELEMENTWISE), decompose), *compounds.REWRITES]
-    lacking = [Rewrite(tuple(op for op in rule.ops if op not in has), rule.apply) for rule in rules]
-    return sparing_constants([*lacking, compounds.integer_product])
+    return sparing_constants([*_lacking(rules, has), compounds.integer_product])
+
+
+def larger_ops(has: Collection[str]) -> list[Rewrite]:
+    """These come before a format's own passes, as they bring loops, wide integers and moves of strings."""
+    rules = [*sparse.REWRITES, *detection.REWRITES, compounds.fake_quantize]
+    return sparing_constants([*_lacking(rules, has), *complex_numbers.REWRITES])
+
+
+def _lacking(rules: list[Rewrite], has: Collection[str]) -> list[Rewrite]:
+    return [Rewrite(tuple(op for op in rule.ops if op not in has), rule.apply) for rule in rules]

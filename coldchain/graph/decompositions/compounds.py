@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coldchain.graph import ops, shapes
+from coldchain.graph import constants, fake_quantizing, ops, shapes
 from coldchain.graph.ir import Node, Shape, Value
 from coldchain.graph.rewriting import Replacement, rewrite
 
@@ -75,6 +75,18 @@ def one_hot(node: Node) -> Value:
     spaced = ops.reshape(indices, [*ops.sizes(indices)[:axis], 1, *ops.sizes(indices)[axis:]])
     classes = ops.reshape(ops.count(0, node.output.shape[axis] or depth), [-1, *[1] * (indices.rank - axis)])
     return ops.select(ops.elementwise("Equal", spaced, classes), on, off)
+
+
+@rewrite(*fake_quantizing.OPS)
+def fake_quantize(node: Node) -> Value | None:
+    """Clip, and round half up to a level."""
+    x, *ends = node.inputs
+    if not all(map(constants.is_constant, ends)):
+        return None
+    levels = fake_quantizing.Levels.of(node, *map(constants.evaluate, ends))
+    inside = ops.elementwise("Minimum", ops.elementwise("Maximum", x, levels.low), levels.high)
+    steps = ops.add(ops.mul(ops.sub(inside, levels.low), levels.per_unit), levels.first + 0.5)
+    return ops.mul(ops.elementwise("Floor", steps), levels.step)
 
 
 @rewrite("Select")

@@ -11,7 +11,7 @@ from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.graph.rewriting import rewrite
 from coldchain.graph.table import LEAVES
 from coldchain.sources import guarding
-from coldchain.sources.tensorflow import assertions, binding, exported, positions, refusals, tables
+from coldchain.sources.tensorflow import assertions, binding, exported, plain_ops, positions, refusals, tables
 from coldchain.sources.tensorflow.binding import Binding, Need, Request, Wishes
 from coldchain.sources.tensorflow.inlining import SAVED
 from coldchain.sources.tensorflow.opened import OpenedSource
@@ -40,7 +40,7 @@ def convert(program: OpenedSource, request: Request) -> tuple[Model, dict[str, B
     model.entries = {name: _with_shapes(graph) for name, graph in model.entries.items()}
     for graph in model.entries.values():
         graph.effects += assertions.of_ensured_shapes(graph)
-    rewriting.apply(model, [drop_known_shape, read_fixed_shape])
+    rewriting.apply(model, [drop_known_shape, read_fixed_shape, *plain_ops.REWRITES])
     bindings = {}
     for name, graph in model.entries.items():
         is_exported = any(node.op == exported.CALL for node in graph.all_nodes())

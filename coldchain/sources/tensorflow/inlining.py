@@ -112,6 +112,9 @@ class Inliner:
         if op_def_registry.get(op) is None:
             self.require_core_ops()
         self.reached.append(_plain_node(op, node_def, operands))
+        if op == "LookupTableFindV2":  # TensorFlow infers no shape for it
+            found = self.reached[-1].output
+            return [ops.emit("Reshape", [found, ops.shape_of(operands[1])], found.dtype, None)]
         return self.reached[-1].outputs
 
     def require_core_ops(self) -> None:

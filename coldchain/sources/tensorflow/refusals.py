@@ -40,7 +40,11 @@ IN_RESULTS = (
         "is stateful: it draws new random numbers",
         "Export with training=False, or use tf.random.stateless_* with a seed.",
     ),
-    (r"Xla(?!CallModule).+", "runs only within XLA", "Point `source` at the checkpoint and the model's code."),
+    (
+        r"Xla(?!CallModule|Dynamic(Update)?Slice).+",
+        "runs only within XLA",
+        "Point `source` at the checkpoint and the model's code.",
+    ),
     (OLD_CONTROL_FLOW, "is TensorFlow 1 control flow", "Export again after tf.compat.v1.enable_control_flow_v2()."),
 )
 MOST_NAMED = 5

@@ -53,16 +53,18 @@ _GROUPS = {
     "TensorListReserve TensorListFromTensor TensorListGetItem TensorListSetItem TensorListStack": "element_dtype",
     "HashTableV2": "key_dtype value_dtype",
     "StringSplit": "skip_empty",
+    "StringNGrams": "separator ngram_widths left_pad right_pad pad_width preserve_short_sequences",
     "StringToHashBucketFast": "num_buckets",
 }
 ATTRIBUTES = {op: attributes.split() for group, attributes in _GROUPS.items() for op in group.split()}
 
 # The wasm backend keeps strings outside its memory, where most of its kernels do not look.
-_ON_STRINGS = {
+ON_STRINGS = {
     *("Placeholder", "Const", "Identity", "Shape", "Size", "Rank", "Reshape", "ExpandDims", "Squeeze", "Slice"),
     *("StridedSlice", "ConcatV2", "Pack", "StringSplit", "StringToHashBucketFast", "StatelessWhile", "StatelessIf"),
-    *("LookupTableImportV2", "LookupTableFindV2"),
+    *("LookupTableImportV2", "LookupTableFindV2", "StringNGrams"),
 }
+_JOINING = ("separator", "left_pad", "right_pad")
 _FLOAT_ONLY = {"Pow", "MaxPool", "AvgPool", "AvgPool3D", "Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul"}
 
 
@@ -78,6 +80,11 @@ def attributes(node: Node) -> dict[str, Any]:
     return {name: known[name] for name in ATTRIBUTES[node.op] if name in known}
 
 
+def survives_as_attribute(text: str) -> bool:
+    """TF.js reads an attribute as Latin-1, and in lower case."""
+    return text.isascii() and text == text.lower()
+
+
 def objection(node: Node) -> str | None:
     """The op's name and what about it TF.js cannot run, if anything."""
     types = {value.dtype for value in (*node.inputs, *node.outputs)}
@@ -85,8 +92,10 @@ def objection(node: Node) -> str | None:
         return node.op
     if foreign := types - {*dtypes.PROTO_NAMES, *dtypes.HANDLES}:
         return f"{node.op} on {min(foreign)}"
-    if "string" in types and node.op not in _ON_STRINGS:
+    if "string" in types and node.op not in ON_STRINGS:
         return f"{node.op} on strings"
+    if node.op == "StringNGrams" and not all(survives_as_attribute(node.attrs[key]) for key in _JOINING):
+        return "StringNGrams that adds capitals or other than ASCII"
     if node.op in _FLOAT_ONLY and node.output.dtype != "float32":
         return f"{node.op} on {node.output.dtype}"
     if node.attrs.get("data_format", "NHWC") not in ("NHWC", "NDHWC"):

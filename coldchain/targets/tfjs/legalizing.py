@@ -17,9 +17,11 @@ from coldchain.targets.tfjs.rewrites import (
     floats,
     fusing,
     indexing,
+    int64,
     integers,
     narrowing,
     products,
+    strings,
     tables,
 )
 
@@ -44,6 +46,9 @@ FINISHING = [floats.keep_nan_in_relu6, products.copy_reshaped_right_side, contro
 def legalize(model: Model) -> None:
     tables.inline_vocabularies(model)
     checks.untangle(model)
+    rewriting.apply(model, [int64.saturate_indices, int64.saturate_compared])
+    rewriting.apply(model, decompositions.larger_ops(catalog.ATTRIBUTES))
+    strings.translate(model)
     rewriting.apply(model, control.REWRITES)
     objections = narrowing.beyond_int32(model)
     narrowing.narrow(model)

@@ -7,6 +7,7 @@ from coldchain.graph import bounds, checks, constants, ops
 from coldchain.graph.bounds import MOVING, Bounds
 from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.graph.ops import rebuilt
+from coldchain.graph.rewriting import either_order, rewrite
 
 INT32 = bounds.of_type("int32")
 LARGEST_CHECKED = 2**42  # a product that can pass this is a hash or a key, and is meant to leave 32 bits
@@ -24,11 +25,42 @@ PRODUCTS = {
 }
 MODULAR = SUMS | PRODUCTS | dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor", "Invert"), slice(None))
 CHECKED = SUMS | PRODUCTS | dict.fromkeys(("Abs", "Mean"), slice(1)) | {"FloorDiv": slice(None)}
-UNCHECKED = ("Bitcast", "Cast", "LeftShift", "Pow", "StringToNumber", "StringToHashBucketFast")
+UNCHECKED = ("Bitcast", "Cast", "LeftShift", "Pow", "StringToNumber")
 
 # TensorFlow rejects an index that is out of range, so those that it takes fit.
 INDICES = {"GatherV2": 1, "GatherNd": 1}
 READS_NO_NUMBERS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
+
+
+@rewrite("OneHot", "DenseBincount", "RaggedBincount")
+def saturate_indices(node: Node) -> Value | None:
+    """To these ops, all numbers past their last bin are alike. Keras drops masked words by making them huge."""
+    operands, at = list(node.inputs), int(node.op == "RaggedBincount")
+    operands[at] = _saturated(operands[at])
+    return None if operands == node.inputs else ops.rebuilt(node, operands).output
+
+
+@rewrite("Equal", "NotEqual")
+def saturate_compared(node: Node) -> Value | None:
+    """Nor does it matter by how much a number differs from a small one."""
+    for x, other in either_order(node):
+        small = constants.scalar(other) if x.dtype == "int64" else None
+        if small is not None and abs(small) < INT32.high and (saturated := _saturated(x, casts=False)) is not x:
+            return ops.rebuilt(node, [saturated, other]).output
+    return None
+
+
+def _saturated(x: Value, casts: bool = True) -> Value:
+    if x.dtype != "int64":
+        return x
+    if x.op == "Const" and (array := constants.evaluate(x)).max(initial=0) > INT32.high:
+        return ops.const(array.clip(max=INT32.high))
+    if casts and x.op == "Cast" and "float" in (number := x.node.inputs[0]).dtype:
+        inside = ops.elementwise("Minimum", ops.elementwise("Maximum", number, -1), bounds.LARGEST_SIZE)
+        return ops.cast(ops.cast(inside, "int32"), "int64")
+    moved = x.node.inputs[MOVING[x.op]] if x.op in ("Reshape", "SelectV2") else []
+    operands = [_saturated(each, casts) if each in moved else each for each in x.node.inputs]
+    return x if operands == x.node.inputs else ops.rebuilt(x.node, operands).output
 
 
 def confine(model: Model) -> dict[str, str]:
@@ -78,6 +110,10 @@ def _objection(node: Node, graph: Graph, found: bounds.Analysis) -> str | None:
         return f"int64 as input {name!r}: if its values fit 32 bits, give it `dtype: int32` under `inputs`"
     if constants.is_constant(node.output):
         return "an int64 constant beyond 32 bits: use smaller numbers, or int32"
+    if node.op == "StringToHashBucketFast":
+        return "a hash with more than 2^31 buckets: use fewer"
+    if node.op == "Prod" and len(node.inputs[0].inferred_shape or ()) == 1:
+        return None  # the size of a sparse tensor
     if node.op in UNCHECKED or (node.op in PRODUCTS and _largest_product(node, found) > LARGEST_CHECKED):
         return f"{node.op} to an int64 that may not fit 32 bits: compute it in int32, or clip what goes into it"
     return None

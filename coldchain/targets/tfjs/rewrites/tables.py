@@ -23,9 +23,12 @@ def inline_vocabularies(model: Model) -> None:
 
 @guard("LookupTableFindV2")
 def restore_shape(node: Node) -> Value:
-    """TF.js answers with a flat list."""
-    found = raw(ops.emit(node.op, node.inputs, node.output.dtype, (None,)))
-    shape = ops.emit("Shape", [node.inputs[1]], "int32", (None,))
+    """TF.js answers with a flat list, and fails on an empty one. So one more key goes in front."""
+    table, keys, default = node.inputs
+    flat = ops.emit("Reshape", [keys, ops.vector([-1])], keys.dtype, (None,))
+    padded = ops.concat([ops.const([b"" if keys.dtype == "string" else 0], keys.dtype), flat], 0)
+    found = ops.slice_(raw(ops.emit(node.op, [table, padded, default], node.output.dtype, (None,))), [1], [-1])
+    shape = ops.emit("Shape", [keys], "int32", (None,))
     return ops.emit("Reshape", [found, shape], node.output.dtype, node.output.inferred_shape)
 
 
