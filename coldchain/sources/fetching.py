@@ -3,10 +3,12 @@
 import errno
 import threading
 import uuid
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
+from functools import partial
 from pathlib import Path
 
 from coldchain.core import errors, progress
@@ -16,8 +18,8 @@ from coldchain.core.redaction import redact
 from coldchain.core.units import size_text
 from coldchain.sources.checkpoints import layout
 from coldchain.sources.listing import Entry, look_up
-from coldchain.store import blobs
-from coldchain.store.filesystems import is_local, open_url
+from coldchain.store import blobs, cloud_storage
+from coldchain.store.filesystems import is_cloud_storage, is_local, open_url
 from coldchain.store.home import scratch
 
 PARALLEL_DOWNLOADS = 8
@@ -107,6 +109,10 @@ def download(files: dict[str, Entry]) -> Snapshot:
             raise TransientError(
                 f"The download of {name} was truncated at {file.stat().st_size} of {entry.size} bytes."
             )
+        if is_cloud_storage(entry.filesystem):
+            with file.open("rb") as stream:
+                chunks = iter(partial(stream.read, 4 << 20), b"")
+                deque(cloud_storage.checked(chunks, entry.filesystem.info(entry.path)), maxlen=0)
 
     context = copy_context()  # progress is heard in fsspec's threads too
     with scratch() as folder, ThreadPoolExecutor(PARALLEL_DOWNLOADS) as pool:

@@ -1,11 +1,10 @@
 """The one place where a path or URL becomes a filesystem."""
 
-import os
-from functools import cache
 from typing import Any
 
 from coldchain.core.errors import ConfigError
 from coldchain.core.redaction import redact
+from coldchain.store import cloud_storage
 
 
 def open_url(url: str) -> tuple[Any, str]:
@@ -13,7 +12,7 @@ def open_url(url: str) -> tuple[Any, str]:
     import fsspec
 
     if url.startswith(("gs://", "gcs://")):
-        return _cloud_storage(), url.partition("://")[2].rstrip("/")
+        return cloud_storage.connect(), url.partition("://")[2].rstrip("/")
     try:
         filesystem, path = fsspec.core.url_to_fs(url)
     except (ImportError, ValueError) as error:
@@ -28,23 +27,5 @@ def is_local(filesystem: Any) -> bool:
     return "file" in filesystem.protocol if isinstance(filesystem.protocol, tuple) else filesystem.protocol == "file"
 
 
-def _cloud_storage() -> Any:
-    if not os.environ.get("STORAGE_EMULATOR_HOST"):
-        return _cloud_storage_class()(use_listings_cache=False)
-    os.environ["GCSFS_NO_TELEMETRY"] = "1"  # its telemetry probes the metadata address
-    return _cloud_storage_class()(use_listings_cache=False, token="anon")
-
-
-@cache
-def _cloud_storage_class() -> Any:
-    # gcsfs's default class first asks a gRPC service for the bucket's type, which emulators and proxies do not answer.
-    from gcsfs.core import GCSFileSystem
-
-    class OneAttempt(GCSFileSystem):  # type: ignore[misc]
-        """Each stage's policy decides on retries. gcsfs's own six are fixed by a decorator."""
-
-        _request = GCSFileSystem._request.__wrapped__
-        _get_file_request = GCSFileSystem._get_file_request.__wrapped__
-        _get_file_concurrent = GCSFileSystem._get_file_concurrent.__wrapped__
-
-    return OneAttempt
+def is_cloud_storage(filesystem: Any) -> bool:
+    return "gs" in filesystem.protocol

@@ -1,12 +1,14 @@
 import json
 import uuid
 
+import fsspec
 import pytest
 from gcp_storage_emulator.server import create_server
 from operations.candidates import config_for
 from operations.gcs_gateway import Gateway
 from operations.loopback import free_port
 
+from coldchain.config.schema import RetryPolicy
 from coldchain.store.filesystems import open_url
 
 
@@ -24,7 +26,7 @@ def gcs(gateway, monkeypatch):
     gateway.requests.clear()
     gateway.refusals = 0
     yield gateway
-    gateway.fault = lambda request: None
+    gateway.fault, gateway.bucket_kind = lambda request: None, None
 
 
 class Place:
@@ -33,6 +35,7 @@ class Place:
     def __init__(self, to):
         self.to = to
         self.config = config_for(to)
+        self.patient = self.config.model_copy(update={"stages": {"publish": RetryPolicy(retry_delay=0)}})
         self.filesystem, path = open_url(to)
         self.root = f"{path}/model"
 
@@ -68,6 +71,25 @@ def local(tmp_path):
 @pytest.fixture
 def bucket(gcs):
     return Place(f"gs://bucket/{uuid.uuid4().hex}")
+
+
+@pytest.fixture(scope="session")
+def s3_service():
+    from operations.s3_service import S3
+
+    with S3() as service:
+        yield service
+
+
+@pytest.fixture
+def s3(s3_service, monkeypatch):
+    settings = {"endpoint_url": s3_service.url, "key": "test", "secret": "test"}
+    monkeypatch.setitem(fsspec.config.conf, "s3", settings | {"config_kwargs": {"retries": {"max_attempts": 0}}})
+    s3_service.requests.clear()
+    place = Place(f"s3://{uuid.uuid4().hex}/models")
+    place.filesystem.mkdir(place.root)
+    yield place
+    s3_service.fault = lambda request: None
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Stands before the GCS emulator, to add the write preconditions that it ignores and to let tests cause faults."""
+"""Stands before the GCS emulator, to add what it lacks of the documented service and to let tests cause faults."""
 
 import http.client
 import json
@@ -16,6 +16,7 @@ class Gateway(Service):
         self.lock = threading.Lock()
         self.resumable = {}
         self.refusals = 0
+        self.bucket_kind = None  # or "customer-managed keys", "requester pays", "zonal"
 
     @property
     def uploads(self):
@@ -30,6 +31,10 @@ class Gateway(Service):
         return request
 
     def answer(self, request):
+        if self.bucket_kind == "requester pays" and not {"userProject", "upload_id"} & request.query.keys():
+            return google_error(400, "required", "Bucket is a requester pays bucket but no user project provided.")
+        if self.bucket_kind == "zonal" and request.uploads:
+            return google_error(400, "invalid", "This bucket requires appendable objects.")
         with self.lock:
             if request.uploads and "ifGenerationMatch" in request.query:
                 current = self.describe(request.path.split("/")[5], request.uploads)
@@ -41,6 +46,11 @@ class Gateway(Service):
                 location = urlsplit(headers["Location"])
                 headers["Location"] = f"{self.url}{location.path}?{location.query}"
                 self.resumable[Request("POST", headers["Location"], {}, b"").query["upload_id"]] = request.uploads
+            if self.bucket_kind == "customer-managed keys" and request.method == "GET" and request.path.endswith("/o"):
+                listing = json.loads(body)
+                for item in listing.get("items", []):
+                    del item["crc32c"], item["md5Hash"]
+                body = json.dumps(listing).encode()
             return status, headers, body
 
     def describe(self, bucket, name):

@@ -54,6 +54,8 @@ class Service:
 
         class Handler(BaseHTTPRequestHandler):
             def respond(self):
+                if self.headers.get("Expect") == "100-continue":
+                    self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 request = service.understand(Request(self.command, self.path, dict(self.headers), body))
                 service.requests.append(request)
@@ -61,8 +63,9 @@ class Service:
                 if answer is HANG_UP:
                     return
                 status, headers, content = answer
+                length = {"Content-Length": len(content)}
                 self.send_response(status)
-                for name, value in (headers | {"Content-Length": len(content)}).items():
+                for name, value in (length | headers if self.command == "HEAD" else headers | length).items():
                     self.send_header(name, value)
                 self.end_headers()
                 if self.command != "HEAD":

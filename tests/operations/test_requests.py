@@ -8,7 +8,6 @@ import pytest
 from operations.candidates import candidate, release_all
 from operations.loopback import google_error
 
-from coldchain.config.schema import RetryPolicy
 from coldchain.core.errors import ColdchainError
 from coldchain.releases.destinations.local import Folder
 from coldchain.releases.operating import overview, promote, rollback, verify
@@ -85,7 +84,7 @@ def test_a_command_that_waited_for_a_publishers_lock_does_not_undo_its_release(l
 
 @pytest.mark.parametrize("carried_out", [False, True])
 def test_a_503_at_any_write_or_read_is_retried_and_goes_back_just_once(bucket, gcs, carried_out):
-    config = bucket.config.model_copy(update={"stages": {"publish": RetryPolicy(retry_delay=0)}})
+    config = bucket.patient
     _, second, third = release_all(config, 1, 2, 3)
 
     def once(words, method):

@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from coldchain.config.schema import Config, RetryPolicy
 from coldchain.core.errors import ColdchainError, ConfigError, explain
@@ -12,7 +12,8 @@ from coldchain.core.retrying import with_retries
 from coldchain.releases.destinations.base import Destination
 from coldchain.releases.destinations.gcs import Bucket
 from coldchain.releases.destinations.local import Folder
-from coldchain.store.filesystems import is_local, open_url
+from coldchain.releases.destinations.s3 import S3Bucket
+from coldchain.store.filesystems import is_cloud_storage, is_local, open_url
 
 T = TypeVar("T")
 
@@ -37,12 +38,19 @@ def opened(config: Config) -> Iterator[Destination]:
     url = f"{redact(config.publish.to).rstrip('/')}/{config.name}"
     try:
         filesystem, path = open_url(config.publish.to)
-        kind = Folder if is_local(filesystem) else Bucket if "gs" in filesystem.protocol else Destination
-        yield kind(filesystem, f"{path.rstrip('/')}/{config.name}", url)
+        yield _kind(filesystem)(filesystem, f"{path.rstrip('/')}/{config.name}", url)
     except ColdchainError:
         raise
     except Exception as error:
         raise _explained(error, url) from error
+
+
+def _kind(filesystem: Any) -> type[Destination]:
+    if is_local(filesystem):
+        return Folder
+    if is_cloud_storage(filesystem):
+        return Bucket
+    return S3Bucket if "s3" in filesystem.protocol else Destination
 
 
 def _explained(error: Exception, url: str) -> ColdchainError:
@@ -51,7 +59,7 @@ def _explained(error: Exception, url: str) -> ColdchainError:
             f"The disk is full, so {url} could not be written. The live release is as it was. "
             "Free some space and run again: the finished stages are cached."
         )
-    if getattr(error, "code", None) == 401 or str(error).startswith("Forbidden"):  # as gcsfs has them
+    if getattr(error, "status", None) == 401 or str(error).startswith("Forbidden"):  # as gcsfs has a 403
         return ColdchainError(
             f"Access to {url} was refused: {redact(str(error))}\nRun `gcloud auth application-default login` or set "
             "GOOGLE_APPLICATION_CREDENTIALS, for an account that may list, read, create and delete objects there."

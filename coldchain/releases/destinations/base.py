@@ -1,6 +1,7 @@
 """What publishing needs of any fsspec filesystem. Subclasses add what their storage can promise."""
 
 import hashlib
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -14,6 +15,8 @@ from coldchain.releases.manifest import File
 from coldchain.store import blobs
 
 CHUNK = 4 << 20
+SETTLING = 3  # times as long as a write took
+LONGEST_SETTLING = 10
 Info = dict[str, Any]
 
 
@@ -26,7 +29,7 @@ class Document(NamedTuple):
 
     path: str
     data: bytes | None
-    version: int = 0
+    version: str | None = None
 
 
 class Destination:
@@ -61,9 +64,17 @@ class Destination:
             return Document(path, None)
 
     def replace(self, document: Document, data: bytes) -> None:
-        """Raises `Conflict` if the document has changed since it was read, where the storage can tell."""
-        with self._writing(document.path) as stream:
-            stream.write(data)
+        """Raises `Conflict` if the document has changed since it was read.
+
+        With no conditional write, two writers may both find it unchanged. So each waits for longer than such a write
+        takes, and reads back: the one that was overwritten then starts again.
+        """
+        started = time.monotonic()
+        self._write(document, data)
+        if "/" not in document.path:  # within a release, either writer's version will do
+            time.sleep(min(SETTLING * (time.monotonic() - started), LONGEST_SETTLING))
+            if self.read(document.path).data != data:
+                raise Conflict(document.path)
 
     def put(self, path: str, file: File, seen: Info | None) -> None:
         """Copy a file from the store, over the damaged one that was `seen` there, if any."""
@@ -95,6 +106,12 @@ class Destination:
         with self.filesystem.open(f"{self.root}/{path}", "rb") as stream:
             while chunk := stream.read(CHUNK):
                 yield chunk
+
+    def _write(self, document: Document, data: bytes) -> None:
+        with self._writing(document.path) as stream:
+            stream.write(data)
+            if self.read(document.path).data != document.data:
+                raise Conflict(document.path)
 
     def _matches(self, path: str, info: Info, file: File) -> bool:
         return self.sha256(path) == file.sha256

@@ -1,7 +1,6 @@
 """Google Cloud Storage: objects are checked by their CRC32C, and every write names the generation it replaces."""
 
-import base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import PurePosixPath
 
@@ -11,8 +10,9 @@ from coldchain.releases.destinations import uploads
 from coldchain.releases.destinations.base import Conflict, Destination, Document, Info, stored_chunks
 from coldchain.releases.manifest import File
 from coldchain.store import blobs
+from coldchain.store.cloud_storage import ChecksumError, checked, checksum
 
-CONTENT_TYPES = {".json": "application/json", ".html": "text/html"}
+CONTENT_TYPES = {".json": "application/json", ".html": "text/html", ".txt": "text/plain"}
 # Without "public", so that a shared cache never keeps what a private bucket served.
 IMMUTABLE = "max-age=31536000, immutable"
 UNCACHED = "no-cache, no-store, max-age=0"
@@ -27,51 +27,58 @@ class Bucket(Destination):
             raise ColdchainError(f"There is no bucket {bucket!r}. Create it, or correct `publish.to`.") from None
 
     def read(self, path: str) -> Document:
-        self.filesystem.invalidate_cache()
-        try:
-            # The generation is read first: if the content is newer, a write is refused rather than lost.
-            generation = int(self.filesystem.info(f"{self.root}/{path}")["generation"])
-        except FileNotFoundError:
-            return Document(path, None)
-        return super().read(path)._replace(version=generation)
+        while True:
+            try:
+                info = self._info(path)
+                data = self.filesystem.cat_file(f"{self.root}/{path}")
+            except FileNotFoundError:
+                return Document(path, None)
+            try:
+                return Document(path, b"".join(checked([data], info)), str(info["generation"]))
+            except TransientError:
+                if self._info(path)["generation"] == info["generation"]:  # or it was replaced between the two requests
+                    raise
+
+    def chunks(self, path: str) -> Iterator[bytes]:
+        yield from checked(super().chunks(path), self._info(path))
 
     def replace(self, document: Document, data: bytes) -> None:
-        with self._uploading(document.path, document.version) as upload:
-            if uploads.send_bytes(self.filesystem, upload, data)["crc32c"] != _checksum([data]):
-                raise TransientError(f"{document.path} reached {self.url} damaged.")
+        with self._uploading(document.path, document.version, checksum([data])) as upload:
+            uploads.send_bytes(self.filesystem, upload, data)
 
     def put(self, path: str, file: File, seen: Info | None) -> None:
-        # The listing that follows the upload is compared with this checksum.
-        self.receipts.add(self.receipt({"crc32c": _checksum(stored_chunks(file))}, file))
+        crc32c = checksum(stored_chunks(file))
+        self.receipts.add(digest_of(crc32c, file))  # the listing that follows the upload is compared with it
         # After a conflict, another publisher of this release has sent the same bytes.
-        with suppress(Conflict), self._uploading(path, int(seen["generation"]) if seen else 0) as upload:
+        with suppress(Conflict), self._uploading(path, str(seen["generation"]) if seen else None, crc32c) as upload:
             uploads.send_file(self.filesystem, upload, blobs.path(file.sha256))
 
+    def holds(self, path: str, info: Info, file: File) -> bool:
+        """Under customer-managed keys a listing has no checksums, though each object's own metadata has."""
+        return super().holds(path, info if "crc32c" in info else self._info(path), file)
+
     def receipt(self, info: Info, file: File) -> str:
-        return digest_of(info["crc32c"], file)
+        return digest_of(info.get("crc32c") or (info["name"], info["generation"]), file)
 
     def _matches(self, path: str, info: Info, file: File) -> bool:
-        with suppress(ColdchainError):
-            return bool(info["crc32c"] == _checksum(stored_chunks(file)))
-        return super()._matches(path, info, file)  # the store does not have it, so download it
+        with suppress(ColdchainError, KeyError):
+            return bool(info["crc32c"] == checksum(stored_chunks(file)))
+        return super()._matches(path, info, file)  # there is nothing to compare with, so download it
+
+    def _info(self, path: str) -> Info:
+        self.filesystem.invalidate_cache()
+        return dict(self.filesystem.info(f"{self.root}/{path}"))
 
     @contextmanager
-    def _uploading(self, path: str, generation: int) -> Iterator[uploads.Upload]:
+    def _uploading(self, path: str, generation: str | None, crc32c: str) -> Iterator[uploads.Upload]:
         bucket, name = f"{self.root}/{path}".split("/", 1)
         content_type = CONTENT_TYPES.get(PurePosixPath(path).suffix, "application/octet-stream")
-        within_release = "/" in path
+        caching = IMMUTABLE if "/" in path else UNCACHED
         try:
-            yield uploads.Upload(bucket, name, content_type, IMMUTABLE if within_release else UNCACHED, generation)
+            yield uploads.Upload(bucket, name, content_type, caching, crc32c, generation or "0")
         except FileExistsError:
             raise Conflict(path) from None
         except FileNotFoundError:
             raise TransientError(f"The upload of {self.url}/{path} was dropped by the server.") from None
-
-
-def _checksum(chunks: Iterable[bytes]) -> str:
-    import google_crc32c
-
-    checksum = google_crc32c.Checksum()
-    for chunk in chunks:
-        checksum.update(chunk)
-    return base64.b64encode(checksum.digest()).decode()
+        except ChecksumError:
+            raise TransientError(f"{path} reached {self.url} damaged, and was not stored.") from None

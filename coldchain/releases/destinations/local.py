@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from coldchain.core.records import digest_of
-from coldchain.releases.destinations.base import Destination, Info
+from coldchain.releases.destinations.base import Destination, Document, Info
 from coldchain.releases.manifest import File
 
 PARTIAL = ".partial-"
@@ -37,6 +37,10 @@ class Folder(Destination):
         with self._partial() as partial:
             yield partial.relative_to(self.root).as_posix()
             _move(partial, final)
+
+    def replace(self, document: Document, data: bytes) -> None:
+        """The lock keeps others out. On a network disk it may not, so the write still looks for a change."""
+        self._write(document, data)
 
     def put(self, path: str, file: File, seen: Info | None) -> None:
         super().put(path, file, seen)

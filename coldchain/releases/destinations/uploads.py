@@ -1,7 +1,8 @@
 """Cloud Storage's upload requests, sent through gcsfs for its credentials and settings.
 
-Its own uploads start again from the first byte after any failure, and the releases of it that install beside
-`tensorflowjs` take no generation precondition. A precondition that fails raises FileExistsError.
+Neither its own uploads nor google-cloud-storage's can go on from what an earlier process sent, and the releases of
+gcsfs that install beside `tensorflowjs` take no generation precondition.
+A precondition that fails raises FileExistsError.
 """
 
 import fcntl
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 from coldchain.core.errors import TransientError, explain
 from coldchain.core.records import digest_of
+from coldchain.store.cloud_storage import ChecksumError
 from coldchain.store.home import home
 
 PIECE = 16 << 20
@@ -22,21 +24,26 @@ class Upload(NamedTuple):
     name: str
     content_type: str
     cache_control: str
-    replaces: int  # a generation; 0 if there must be no such object yet
+    crc32c: str  # the server stores nothing else
+    replaces: str  # a generation; 0 if there must be no such object yet
 
     @property
     def metadata(self) -> dict[str, str]:
-        return {"name": self.name, "contentType": self.content_type, "cacheControl": self.cache_control}
+        return {
+            "name": self.name,
+            "contentType": self.content_type,
+            "cacheControl": self.cache_control,
+            "crc32c": self.crc32c,
+        }
 
 
-def send_bytes(filesystem: Any, upload: Upload, data: bytes) -> dict[str, Any]:
-    """In one request. Returns the object as the server describes it."""
+def send_bytes(filesystem: Any, upload: Upload, data: bytes) -> None:
+    """In one request."""
     boundary = uuid.uuid4().hex
     parts = [("application/json; charset=UTF-8", json.dumps(upload.metadata).encode()), (upload.content_type, data)]
     body = [each for kind, part in parts for each in (f"--{boundary}\nContent-Type: {kind}\n\n".encode(), part, b"\n")]
     headers = {"Content-Type": f'multipart/related; boundary="{boundary}"'}
-    _, answer = _begin(filesystem, upload, "multipart", headers, data=b"".join([*body, f"--{boundary}--".encode()]))
-    return dict(json.loads(answer))
+    _begin(filesystem, upload, "multipart", headers, data=b"".join([*body, f"--{boundary}--".encode()]))
 
 
 def send_file(filesystem: Any, upload: Upload, source: Path) -> None:
@@ -57,7 +64,11 @@ def send_file(filesystem: Any, upload: Upload, source: Path) -> None:
         while offset < size:
             stream.seek(offset)
             piece, first = stream.read(PIECE), offset == 0
-            offset = _put(filesystem, session, f"{offset}-{offset + len(piece) - 1}", size, piece)
+            try:
+                offset = _put(filesystem, session, f"{offset}-{offset + len(piece) - 1}", size, piece)
+            except (FileNotFoundError, ChecksumError):  # the session is gone, or holds wrong bytes
+                note.unlink(missing_ok=True)
+                raise
             if first:
                 note.write_text(session)
         note.unlink(missing_ok=True)
@@ -65,7 +76,7 @@ def send_file(filesystem: Any, upload: Upload, source: Path) -> None:
 
 def _begin(filesystem: Any, upload: Upload, kind: str, headers: dict[str, str], **body: object) -> Any:
     url = filesystem.base.removesuffix("storage/v1/") + "upload/storage/v1/b/{}/o"
-    query = {"uploadType": kind, "ifGenerationMatch": str(upload.replaces)}
+    query = {"uploadType": kind, "ifGenerationMatch": upload.replaces}
     return filesystem.call("POST", url, upload.bucket, headers=headers, **query, **body)
 
 
