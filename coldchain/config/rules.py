@@ -41,6 +41,8 @@ def _one_source(config: Node) -> Findings:
                 yield ("source", option), text, ("source", needed)
         if source["after"].given and kinds[0] in ("model", "jax_export"):
             yield ("source", "after"), "'after' is for TensorFlow sources. Point 'model' at the part to release.", None
+        if source["after"].given and config["state"].given:
+            yield ("source", "after"), "'after' does not go with 'state'. Save the part to release by itself.", None
     elif isinstance(source.value, dict) and source.mapping.keys() <= {*_KINDS, *_KIND_OF}:
         yield ("source",), "Add 'model' (FILE.py:NAME, which gets the checkpoint), 'saved_model' or 'keras'.", None
 

@@ -76,7 +76,7 @@ def _description(path: Path, suffix: str) -> tuple[str, str]:
 def _import_hub(path: Path) -> None:
     try:
         import keras_hub  # noqa: F401  # it registers its classes
-    except ModuleNotFoundError as error:
+    except ImportError as error:  # also with a Keras that is too new for it
         raise ColdchainError(f"{path.name} {NEEDS_HUB}") from error
 
 
