@@ -2,28 +2,24 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from prefect import flow, get_client, get_run_logger
 from prefect.artifacts import create_table_artifact
 from prefect.client.schemas.objects import WorkerStatus
 from prefect.context import FlowRunContext
-from prefect.runtime import flow_run
 
 from coldchain.config import loading
-from coldchain.core.errors import ColdchainError
+from coldchain.config.schema import Config
+from coldchain.core.errors import ColdchainError, ConfigError
+from coldchain.flows import ui
 from coldchain.releases import operating
 
 PATIENCE = timedelta(minutes=5)
 UNSERVED = "Nothing was serving this run when it was due, so it was not carried out. Ask again if it is still needed."
 
 
-def _run_name() -> str:
-    return f"{flow_run.flow_name} {Path(flow_run.parameters['config']).stem}"
-
-
 # Neither flow retries, as a second rollback would go further back. The library does, to the release that it chose.
-@flow(name="rollback", flow_run_name=_run_name, persist_result=False)
+@flow(name="rollback", flow_run_name=ui.run_name, persist_result=False)
 def rollback(config: str, release: str = "", overrides: Sequence[str] = ()) -> operating.Moved:
     """Go back to an earlier release, and hold it: later runs upload but do not go live.
 
@@ -32,10 +28,10 @@ def rollback(config: str, release: str = "", overrides: Sequence[str] = ()) -> o
         release: The id to go back to. Leave empty for the release that was live before.
         overrides: Changes to the config for this run alone, each as KEY.PATH=VALUE.
     """
-    return _reported(operating.rollback(loading.load(config, overrides), release, _requested()))
+    return _reported(operating.rollback(_load(config, overrides), release, _requested()))
 
 
-@flow(name="promote", flow_run_name=_run_name, persist_result=False)
+@flow(name="promote", flow_run_name=ui.run_name, persist_result=False)
 def promote(config: str, release: str = "", overrides: Sequence[str] = ()) -> operating.Moved:
     """Make a release live, and end the hold.
 
@@ -44,7 +40,14 @@ def promote(config: str, release: str = "", overrides: Sequence[str] = ()) -> op
         release: The id to make live. Leave empty for the newest release.
         overrides: Changes to the config for this run alone, each as KEY.PATH=VALUE.
     """
-    return _reported(operating.promote(loading.load(config, overrides), release, _requested()))
+    return _reported(operating.promote(_load(config, overrides), release, _requested()))
+
+
+def _load(config: str, overrides: Sequence[str]) -> Config:
+    try:
+        return loading.load(config, overrides)
+    except ConfigError as error:
+        raise ConfigError(ui.in_the_forms_words(str(error))) from None
 
 
 def _requested() -> datetime | None:

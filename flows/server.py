@@ -12,6 +12,7 @@ import httpx
 from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, get_current_settings, temporary_settings
 
 from coldchain.core.errors import ColdchainError
+from coldchain.flows import ui
 from coldchain.store.home import home
 from coldchain.workers import system
 
@@ -28,6 +29,7 @@ def connected(port: int) -> Iterator[str]:
         yield settings.ui_url or settings.api.url
         return
     with _started(_free(port)) as url, temporary_settings({PREFECT_API_URL: f"{url}/api", PREFECT_UI_URL: url}):
+        os.environ[ui.SERVED_FOLDER] = str(home("prefect") / "ui" / "v2")  # Prefect serves it as /v2
         yield url
 
 

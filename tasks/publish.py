@@ -1,4 +1,5 @@
 from coldchain.core.records import Candidate, Published
+from coldchain.pipeline import summary
 from coldchain.releases import accuracy, publishing
 from coldchain.releases.destinations import POLICY
 from coldchain.tasks.stage import Step, stage
@@ -7,7 +8,9 @@ from coldchain.tasks.stage import Step, stage
 @stage("publish", **POLICY.model_dump(), listed=False)
 def compare_with_live(step: Step, candidate: Candidate) -> Candidate:
     """Run the live release on today's labelled examples, and stop a target that is clearly less accurate."""
-    return accuracy.compared_with_live(step.pool, step.config, candidate)
+    compared = accuracy.compared_with_live(step.pool, step.config, candidate)
+    step.failed_gates = summary.failures(compared.targets.values())
+    return compared
 
 
 @stage("publish", **POLICY.model_dump())

@@ -9,12 +9,13 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from prefect import State, Task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
-from prefect.states import Completed
+from prefect.states import Completed, Failed
 
 from coldchain.config.schema import RetryPolicy, Stage
 from coldchain.core import progress, versions
 from coldchain.core.errors import TransientError, explain
 from coldchain.core.records import Record, digest_of
+from coldchain.core.redaction import redact
 from coldchain.core.retrying import JITTER, with_retries
 from coldchain.pipeline.outcome import StageRun
 from coldchain.pipeline.run import Run, watcher
@@ -36,6 +37,7 @@ class Step:
         self.redone = run.redoes(stage, part)
         self.was_cached = False
         self.attempts = 0
+        self.failed_gates = ""  # they fail its task, while the run goes on to judge the other targets
 
     def cached(
         self, key: object, kind: type[R], compute: Callable[[], R], keep_if: Callable[[R], bool] = lambda _: True
@@ -118,9 +120,11 @@ class StageTask(Generic[P, T]):
 
         def run_stage(inputs: tuple[Any, ...]) -> State[T]:
             results.append(attempt(*inputs))
+            if step.failed_gates:
+                return Failed(message=redact(step.failed_gates))
             return Completed(name="Cached" if step.was_cached else "Completed", data=results[0])
 
-        Task(
+        state = Task(
             run_stage,
             name=self.body.__name__,
             description=self.body.__doc__,
@@ -131,7 +135,9 @@ class StageTask(Generic[P, T]):
             retry_condition_fn=lambda _task, _run, state: isinstance(state.data, TransientError),
             cache_policy=NO_CACHE,
             persist_result=False,
-        )(arguments)
+        )(arguments, return_state=True)
+        if not results:
+            state.result()  # raises what the last attempt did
         return results[0]
 
 

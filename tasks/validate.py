@@ -1,4 +1,5 @@
 from coldchain.core.records import Artifact, Optimized, Reference, Snapshot, Traced, Validated
+from coldchain.pipeline import summary
 from coldchain.pipeline.run import graph_worker
 from coldchain.tasks.stage import Step, stage
 from coldchain.validation import validating
@@ -28,9 +29,11 @@ def validate(step: Step, name: str, optimized: Optimized, artifact: Artifact, te
     judged = (name, artifact, optimized.nodes_before, optimized.nodes_after)
     standard = (target.model_dump(), tester.traced, tester.identity)
     where = machine.identity() if target.max_latency else machine.kind()
-    return step.cached(
+    validated = step.cached(
         (judged, standard, where),
         Validated,
         lambda: validating.validate(name, tester, optimized, artifact),
         keep_if=lambda validated: validated.passed,
     )
+    step.failed_gates = summary.failures([validated])
+    return validated

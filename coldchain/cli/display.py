@@ -9,7 +9,7 @@ from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElaps
 from rich.table import Table
 from rich.text import Text
 
-from coldchain.core.units import size_text
+from coldchain.core.units import error_text, size_text
 from coldchain.graph.ir import DEFAULT_ENTRY
 from coldchain.pipeline.outcome import Outcome, StageRun
 
@@ -82,8 +82,8 @@ def show_errors(outcomes: Sequence[Outcome]) -> None:
 def _table(outcome: Outcome) -> Table:
     table = Table("target", "format", "size", "error", "where", box=None, header_style="dim")
     for target in outcome.targets:
-        error = "-" if target.error is None else f"{target.error:.2g}"
-        where = target.url or ("not published" if target.passed else "stopped")
+        error = "-" if target.error is None else error_text(target.error)
+        where = target.url or target.standing
         table.add_row(target.name, target.description, size_text(target.size), error, where)
     return table
 
@@ -94,10 +94,12 @@ def _outputs(outcome: Outcome) -> Iterator[str]:
     for target in outcome.targets:
         for each in target.outputs:
             name = each.output if each.entry == DEFAULT_ENTRY else f"{each.entry}.{each.output}"
-            forms = (("KL {:.2g}", each.kl), ("{:.1%} agree", each.agreement), ("cosine {:.4f}", each.cosine))
+            forms = (("KL {:.3g}", each.kl), ("{:.1%} agree", each.agreement), ("cosine {:.4f}", each.cosine))
             figures = ", ".join(form.format(figure) for form, figure in forms if figure is not None)
             lines[f"`{name}` is judged as {each.meaning}"] += [f"{target.name} {figures}"] if figures else []
     for target in outcome.targets:
+        if target.tokens_per_second:
+            lines["Tokens per second"].append(f"{target.name} {target.tokens_per_second:,.1f}")
         if target.accuracy is not None:
             lines["Accuracy"].append(f"{target.name} {target.accuracy:.1%}")
     for subject, parts in lines.items():

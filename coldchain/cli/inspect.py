@@ -58,13 +58,13 @@ def lines(found: "Inspection") -> Iterator[str]:
 
 
 def _release(manifest: "Manifest") -> Iterator[str]:
-    from coldchain.core.units import size_text
+    from coldchain.core.units import error_text, size_text
 
     yield f"{manifest.name} {manifest.release}, made {manifest.created:%Y-%m-%d %H:%M} from {manifest.source.url}"
     rows = [("target", "format", "quantized", "size", "error", "needs", "gates")]
     for name, target in manifest.targets.items():
         mode = f"{target.mode}, {len(target.kept_layers)} layers kept" if target.kept_layers else target.mode
-        error = "" if target.error is None else f"{target.error:.2g}"
+        error = "" if target.error is None else error_text(target.error)
         failed = ", ".join(gate.gate for gate in target.gates if not gate.passed)
         verdict = f"failed {failed}" if failed else "passed"
         rows.append((name, target.format, mode, size_text(target.size), error, target.oldest_runtime, verdict))

@@ -32,6 +32,14 @@ class TargetSummary(Record):
     outputs: list[OutputError] = Field(default=[], repr=False)  # in its first runtime
     accuracy: float | None = None
     notes: list[str] = []
+    failed_gates: list[str] = []
+    tokens_per_second: float | None = None
+
+    @property
+    def standing(self) -> str:
+        """Of a target that has no `url`."""
+        gates = f"the {' and '.join(self.failed_gates)} gate{'s' if self.failed_gates[1:] else ''}"
+        return "not published" if self.passed else f"stopped by {gates}"
 
     @property
     def description(self) -> str:

@@ -1,8 +1,10 @@
 """Turn what a run did into its outcome."""
 
+from collections.abc import Iterable
+
 from coldchain.config.schema import STAGES, Config
 from coldchain.core.errors import ColdchainError, ConfigError, GateError
-from coldchain.core.records import Candidate, Published
+from coldchain.core.records import Candidate, Published, Validated
 from coldchain.pipeline.outcome import Outcome, StageRun, TargetSummary
 from coldchain.releases import contents, destinations, manifest, report
 from coldchain.releases.history import read_pointer
@@ -10,15 +12,18 @@ from coldchain.releases.manifest import Manifest
 from coldchain.store.home import home
 
 
-def require_passed(candidate: Candidate) -> None:
-    failures = [
-        f"Target `{name}` was stopped by the {verdict.gate} gate. {verdict.detail}"
-        for name, target in candidate.targets.items()
+def failures(targets: Iterable[Validated]) -> str:
+    return "\n".join(
+        f"Target `{target.name}` was stopped by the {verdict.gate} gate. {verdict.detail}"
+        for target in targets
         for verdict in target.verdicts
         if not verdict.passed
-    ]
-    if failures:
-        raise GateError("\n".join([*failures, "Nothing was published."]))
+    )
+
+
+def require_passed(candidate: Candidate) -> None:
+    if failed := failures(candidate.targets.values()):
+        raise GateError(f"{failed}\nNothing was published.")
 
 
 def live_manifest(config: Config) -> Manifest | None:
@@ -73,6 +78,8 @@ def _summaries(candidate: Candidate, url: str | None) -> list[TargetSummary]:
             url=url and f"{url}/{name}",
             outputs=target.measurements[0].outputs if target.measurements else [],
             notes=target.artifact.notes,
+            failed_gates=[verdict.gate for verdict in target.verdicts if not verdict.passed],
+            tokens_per_second=target.measurements[0].tokens_per_second if target.measurements else None,
             accuracy=min((each.correct / each.labelled for each in target.measurements if each.labelled), default=None),
         )
         for name, target in candidate.targets.items()

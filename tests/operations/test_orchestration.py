@@ -63,8 +63,9 @@ class Served:
     def trigger(self, name, **parameters):
         return self.ended(self.request(name, **parameters))
 
-    def request(self, name, **parameters):
-        return self.ask(f"deployments/{self.deployment(name)['id']}/create_flow_run", {"parameters": parameters})
+    def request(self, name, called=None, **parameters):
+        form = {"parameters": parameters} | ({"name": called} if called else {})
+        return self.ask(f"deployments/{self.deployment(name)['id']}/create_flow_run", form)
 
     def ended(self, started):
         return eventually(lambda: (run := self.ask(f"flow_runs/{started['id']}"))["state_type"] in ENDED and run)
@@ -76,6 +77,12 @@ class Served:
         assert run["state_type"] == "COMPLETED", run["state"]["message"]
         [table] = [artifact["data"] for artifact in self.of_run("artifacts", run) if artifact["type"] == "table"]
         return json.loads(table)[0]["status"]
+
+    def report(self, run):
+        """What a click on the link shows."""
+        [text] = [artifact["data"] for artifact in self.of_run("artifacts", run) if artifact["type"] == "markdown"]
+        link = re.fullmatch(r"\[.*report\.html\]\((/.*)\)", text)[1]
+        return self.client.get(f"{self.ui}{link}", headers={"Accept": "text/html"}).text
 
     @contextmanager
     def schedule_on(self, name):
@@ -137,12 +144,29 @@ def test_a_trigger_with_overrides_releases_a_variant(served, projects):
     assert served.status(run) == "released"
     project.assert_serves_its_weights(tolerance=1e-2)
     assert operating.overview(project.config).releases[0].manifest.targets["phone"].quantize == "float16"
-    assert any("report.html" in artifact["data"] for artifact in served.of_run("artifacts", run))
+    assert "Passed every gate" in served.report(run)
 
     def stages_shown():
         return {word for task in served.of_run("task_runs", run) for word in task["name"].split()}
 
     eventually(lambda: stages_shown() >= set(STAGES), 60)
+
+
+def test_a_failed_gate_shows_in_its_task_and_in_the_table(served):
+    run = served.trigger("release/manual", called="try-small", overrides=["targets.phone.max_size=10"])
+    assert (run["state_type"], run["name"]) == ("FAILED", "try-small")
+    [table] = [artifact["data"] for artifact in served.of_run("artifacts", run) if artifact["type"] == "table"]
+    assert json.loads(table)[0]["result"] == "stopped by the size gate"
+    [task] = eventually(lambda: [each for each in served.of_run("task_runs", run) if each["state_type"] == "FAILED"])
+    assert task["name"] == "manual: validate phone"
+    assert "over max_size" in task["state"]["message"]
+    assert "Nothing was published" in served.report(run)
+
+
+def test_a_bad_override_is_explained_without_the_command_line(served):
+    message = served.trigger("release/manual", overrides=["quantize"])["state"]["message"]
+    assert "as in the override targets.web.quantize=uint8" in message
+    assert "--set" not in message
 
 
 def test_a_schedule_releases_and_a_rollback_survives_it_until_promote(served, projects):

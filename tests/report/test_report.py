@@ -36,10 +36,10 @@ def manifest(config, candidate):
 def test_it_shows_each_target(manifest):
     text = Page(manifest).text
     assert "birds ✓ Passed every gate" in text
-    assert "uint8 (auto), mixed 10.0 MB 4.0\N{MULTIPLICATION SIGN} smaller 2.1% budget 5% 42 ms wasm 90.0 MB" in text
-    assert "3.2e-7 budget 1e-4" in text
+    assert "uint8 (auto), mixed 10.0 MB 4.0\N{MULTIPLICATION SIGN} smaller 0.021 budget 0.05 42 ms wasm 90.0 MB" in text
+    assert "3.2e-07 budget 0.0001" in text
     assert "Oldest runtime tflite 2.3" in text
-    assert "stem/kernel kept 0.6% block12/conv/kernel ≈ 1.2%" in text
+    assert "stem/kernel kept 0.006 block12/conv/kernel ≈ 0.012" in text
     assert "≈ marks an estimate" in text
     assert f"tf.saved_model.load('{URL}/warehouse')" in text
     assert "random" not in text
@@ -66,14 +66,14 @@ def test_changes_from_the_previous_release(manifest, changed):
     before = {"web": manifest.targets["web"].model_copy(update={"size": 20_000_000, "error": 0.02, "files": {}})}
     before |= {"phone": manifest.targets["phone"], "watch": manifest.targets["phone"]}
     text = Page(manifest, changed(manifest, {"release": "0123", "targets": before})).text
-    for words in ("from 0123", "10.0 MB \N{MINUS SIGN}50%", "2.1% +5.0%", "phone same bytes", "warehouse new"):
+    for words in ("from 0123", "10.0 MB \N{MINUS SIGN}50%", "0.021 +5.0%", "phone same bytes", "warehouse new"):
         assert words in text
     assert "not in this one: watch." in text
 
 
 @pytest.mark.parametrize(("before", "change"), [(2.1, "\N{DIVISION SIGN}100"), (1e-3, "\N{MULTIPLICATION SIGN}21")])
 def test_large_changes_are_factors(manifest, changed, before, change):
-    assert f"2.1% {change} budget" in Page(manifest, changed(manifest, {"targets.web.error": before})).text
+    assert f"0.021 {change} budget" in Page(manifest, changed(manifest, {"targets.web.error": before})).text
 
 
 def test_a_stopped_release_leads_with_why(manifest, changed):

@@ -6,10 +6,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from coldchain.core import records
 from coldchain.core.redaction import redact
-from coldchain.core.units import size_text
+from coldchain.core.units import error_text, size_text, time_text
 from coldchain.releases.manifest import Manifest
 from coldchain.releases.report import figures, plot
-from coldchain.releases.report.wording import error_text, time_text
 from coldchain.targets.registry import FORMATS
 
 

@@ -6,9 +6,8 @@ x is a percentage and y is in pixels, so the plot fits any width while its text 
 import math
 from dataclasses import dataclass, replace
 
-from coldchain.core.units import size_text
+from coldchain.core.units import error_text, size_text
 from coldchain.releases.manifest import Estimate, Manifest, Target
-from coldchain.releases.report.wording import error_text
 
 HEIGHT = 240
 LINE_HEIGHT = 16
