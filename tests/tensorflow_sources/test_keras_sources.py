@@ -3,8 +3,11 @@ import json
 import h5py
 import numpy as np
 import pytest
+import support
 
 from coldchain.core.errors import ColdchainError, UnsupportedError
+from coldchain.store.arrays import read_arrays
+from coldchain.store.rollouts import first_rollout, zeros_of
 
 KERAS = {"keras": "model.keras"}
 EVERYWHERE = ("tensorflow", "litert", "wasm")
@@ -106,11 +109,27 @@ def test_mixed_precision_widens_the_budget(keras, source, tmp_path):
     converted.check("tensorflow", "litert", budget=own_error + 1e-4)
 
 
-def test_a_stateful_layer_is_refused_by_name(keras, source, tmp_path):
-    layers = [keras.Input((3, 2), batch_size=1), keras.layers.LSTM(4, stateful=True, name="memory")]
-    keras.Sequential(layers).save(tmp_path / "model.keras")
-    with pytest.raises(UnsupportedError, match=r"AssignVariableOp of `[^`]*memory.* is stateful"):
-        source(source=KERAS)
+def test_stateful_layers_take_and_give_their_state(keras, source, tmp_path):
+    layers, stream = keras.layers, RNG.normal(size=(4, 3, 2)).astype("float32")
+    options = {"stateful": True, "return_sequences": True}
+    model = keras.Sequential(
+        [
+            keras.Input((3, 2), batch_size=1),
+            layers.LSTM(4, name="memory", **options),
+            layers.Bidirectional(layers.GRU(3, name="gru", **options)),
+            layers.RNN([layers.SimpleRNNCell(2), layers.LSTMCell(5)], stateful=True, name="stack"),
+        ]
+    )
+    model.save(tmp_path / "model.keras")
+    converted = source({"x": stream}, source=KERAS, inputs={"x": {"shape": [1, 3, 2]}}, outputs={"y": "output"})
+    rollout = first_rollout(converted.traced.examples)
+    assert rollout.state.keys() >= {"memory_h", "memory_c", "forward_gru_h", "stack_2"}
+    state = {name: zeros_of(spec) for name, spec in rollout.zeros.items()}
+    answers = [read_arrays(blob)["y"] for blob in converted.reference().outputs]
+    for x, answer in zip(stream[:2, None], answers, strict=False):
+        outputs, want = support.run_model(converted.model, {"x": x, **state}, "litert"), model(x)
+        state = {name: outputs[new] for name, new in rollout.state.items()}
+        np.testing.assert_allclose([outputs["y"], answer], [want, want], atol=1e-5)
 
 
 def test_a_layer_that_samples_at_inference_is_refused(keras, source, tmp_path):

@@ -58,6 +58,7 @@ class Binding(Record):
     source: str
     inputs: dict[str, str]
     outputs: dict[str, str]
+    state: dict[str, str] = {}  # that the source kept in variables
     needs: list[Need] = []
     unread: list[str] = []  # why a module from jax2tf stays as it is, which only TensorFlow can run
 
@@ -100,7 +101,7 @@ def bind_inputs(program: OpenedSource, signature: str, wishes: Wishes) -> dict[s
     own = program.inputs(signature)
     new, spare = (
         [name for name in wishes.inputs if name not in own],
-        [name for name in own if name not in wishes.inputs],
+        [name for name in own if name not in wishes.inputs and name not in program.state],
     )
     if new and (len(new) != len(spare) or (len(new) > 1 and not program.ordered_inputs)):
         raise ColdchainError(

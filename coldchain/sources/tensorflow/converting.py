@@ -88,6 +88,9 @@ class _Entry:
         passed = {own: ops.cast(arguments[name], types[own]) for name, (own, _) in self._inputs.items()}
         inlined = program.inline(signature, passed)
         self._outputs = binding.bind_outputs(inlined.outputs, wishes)
+        self._outputs |= {new: new for new in program.state.values() if new not in self._outputs.values()}
+        released = {own: name for name, own in self._outputs.items()}
+        self._state = {name: released[new] for name, new in program.state.items()}
         results = {name: inlined.outputs[own] for name, own in self._outputs.items()}
         results |= {name: ops.cast(value, "float32") for name, value in results.items() if value.dtype in HALF}
         self.graph = Graph(arguments, results, inlined.checks)
@@ -110,6 +113,7 @@ class _Entry:
             source=self._source,
             inputs={name: own for name, (own, _) in self._inputs.items()},
             outputs=self._outputs,
+            state=self._state,
             needs=needs,
             unread=unread,
         )

@@ -46,6 +46,8 @@ class TensorFlowFrontend(Frontend):
             raise UnsupportedError(
                 f"{conversion.unread} Without that, only saved_model can be released, not {', '.join(others)}."
             )
+        kept = {name: new for bound in conversion.bindings.values() for name, new in bound.state.items()}
+        config = config.model_copy(update={"state": kept | config.state})
         signatures = {
             name: binding.name_dimensions(config, name, bound.signature) for name, bound in conversion.bindings.items()
         }

@@ -14,6 +14,7 @@ from coldchain.graph.ir import DEFAULT_ENTRY, Node, Shape, Value
 from coldchain.sources import names
 from coldchain.sources.tensorflow.inlining import SAVED, Inliner
 from coldchain.sources.tensorflow.keras_files import load
+from coldchain.sources.tensorflow.keras_state import RecurrentState
 from coldchain.sources.tensorflow.opened import Inlined, OpenedSource, Startup
 from coldchain.store.arrays import Array, Arrays
 from coldchain.tensorflow.calling import call_by_name, own_words, without_grappler
@@ -30,6 +31,8 @@ class OpenedKerasModel(OpenedSource):
         self._variables: dict[str, Any] = {}
         self._tables: dict[str, Any] = {}
         self._functions: dict[int, Any] = {}
+        self._states = {id(self._model): RecurrentState(self._model)}
+        self.state = self._states[id(self._model)].feeds
 
     def inputs(self, signature: str) -> dict[str, tuple[str, Shape | None]]:
         leaves = keras.tree.flatten_with_path(self._structure)
@@ -38,7 +41,7 @@ class OpenedKerasModel(OpenedSource):
         keyed = isinstance(self._structure, dict)
         paths = [tuple(map(str, path)) if keyed else (tensor.name,) for path, tensor in leaves]
         types = [(tf.as_dtype(tensor.dtype).name, tuple(tensor.shape)) for _, tensor in leaves]
-        return dict(zip(names.flat_names(paths), types, strict=True))
+        return dict(zip(names.flat_names(paths), types, strict=True)) | self._states[id(self._model)].inputs
 
     def inline(self, signature: str, feeds: dict[str, Value]) -> Inlined:
         specs = [tf.TensorSpec(value.inferred_shape, value.dtype) for value in feeds.values()]
@@ -94,6 +97,7 @@ class OpenedKerasModel(OpenedSource):
                 layer.dtype_policy = "float32"
             else:
                 layer._set_dtype_policy("float32")  # Keras 2 has no public way
+        self._states[id(model)] = RecurrentState(model)
         return model
 
     def _function(self, model: Any) -> Any:
@@ -107,11 +111,14 @@ class OpenedKerasModel(OpenedSource):
             return call_by_name(lambda **tensors: self._function(model)(*(tensors[name] for name in order)), inputs)
 
     def _apply(self, model: Any, tensors: list[Any]) -> dict[str, Any]:
-        outputs = model(keras.tree.pack_sequence_as(self._structure, tensors), training=False)
+        state, count = self._states[id(model)], len(tensors) - len(self.state)
+        state.current = dict(zip(self.state, tensors[count:], strict=True))
+        outputs = model(keras.tree.pack_sequence_as(self._structure, tensors[:count]), training=False)
         leaves = keras.tree.flatten_with_path(outputs)
         prefix = () if isinstance(outputs, dict) else ("output",)
         flat = names.flat_names([(*prefix, *map(str, path)) for path, _ in leaves])
-        return dict(zip(flat, (tensor for _, tensor in leaves), strict=True))
+        named = dict(zip(flat, (tensor for _, tensor in leaves), strict=True))
+        return named | {new: state.current[name] for name, new in self.state.items()}
 
     def _captured(self, tensor: Any, variable: Any) -> Value:
         if variable is not None:

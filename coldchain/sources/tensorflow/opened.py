@@ -30,6 +30,7 @@ class Startup:
 class OpenedSource(ABC):
     ordered_inputs: ClassVar[bool]
     signatures: list[str]
+    state: dict[str, str] = {}  # variables that it changes, which have become inputs, and the outputs that feed them
 
     @abstractmethod
     def inputs(self, signature: str) -> dict[str, tuple[str, Shape | None]]:
