@@ -4,6 +4,7 @@ from coldchain.config.schema import Config
 from coldchain.core.errors import ColdchainError, UnsupportedError
 from coldchain.pipeline.run import Run
 from coldchain.releases import destination_check
+from coldchain.sources.examples.fixing import fixed_sizes, input_shapes
 from coldchain.tasks.convert import convert
 from coldchain.tasks.fetch import fetch
 from coldchain.tasks.freeze import freeze
@@ -20,12 +21,14 @@ def check(config: Config) -> Findings:
         try:
             snapshot = fetch(run)
             findings[subject], subject = None, "model, examples and primitives"
-            _, converted = convert(run, snapshot)
+            traced, converted = convert(run, snapshot)
+            sizes = fixed_sizes(config, traced)
             frozen = freeze(run, converted)
             findings[subject] = None
             for name, target in config.targets.items():
                 try:
-                    optimize.of(target.format)(run, frozen, converted.model, target.format)
+                    shapes = input_shapes(traced, sizes[name])
+                    optimize.of(target.format)(run, frozen, converted.model, target, shapes)
                     findings[f"ops for {name}"] = None
                 except UnsupportedError as error:
                     findings[f"ops for {name}"] = str(error)

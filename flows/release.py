@@ -11,11 +11,24 @@ from prefect.runtime import flow_run
 from coldchain.config import loading
 from coldchain.config.schema import Config
 from coldchain.core.errors import ColdchainError, ConfigError, GateError, explain
-from coldchain.core.records import Candidate, Example, Published, Reference, Validated
+from coldchain.core.records import (
+    Candidate,
+    Converted,
+    Example,
+    Optimized,
+    Published,
+    Reference,
+    Snapshot,
+    StoredModel,
+    Traced,
+    Validated,
+    digest_of,
+)
 from coldchain.flows import ui
 from coldchain.pipeline import summary
 from coldchain.pipeline.outcome import Outcome
 from coldchain.pipeline.run import RerunFrom, Run, graph_worker
+from coldchain.sources.examples import fixing
 from coldchain.targets.registry import FORMATS
 from coldchain.tasks.convert import convert
 from coldchain.tasks.fetch import fetch
@@ -38,33 +51,70 @@ def build(run: Run) -> Candidate:
     snapshot = fetch(run)
     run.make_room(snapshot.size)
     traced, converted = convert(run, snapshot)
-    answers = run.beside(lambda: run_source(run, snapshot, traced))
+    sizes = fixing.fixed_sizes(run.config, traced)
+    views = {
+        name: run.pool.call("plain", fixing.refitted, traced, own) if own else traced for name, own in sizes.items()
+    }
+    answers = run.beside(lambda: _answers(run, snapshot, [traced, *views.values()]))
     frozen = freeze(run, converted)
-    optimized = {format: optimize.of(format)(run, frozen, converted.model, format) for format in formats}
+    optimized = _optimized(run, frozen, converted, traced, sizes)
     if not run.writes_with_tensorflow:
         run.pool.rest(graph_worker(run.config))
-    reference = answers.result()
+    reference, *references = answers.result()
+    completed = reference.completing(traced)
 
     def ask_source(examples: list[Example]) -> Reference:
         return run_source(run, snapshot, traced.model_copy(update={"examples": examples}))
 
     def finish(name: str) -> Validated:
-        model = optimized[targets[name].format]
+        model, own = optimized[name], references[list(targets).index(name)]
+        view = own.completing(views[name])
         tester = TargetTester(
-            run.pool, targets[name], traced, reference, graph_worker(run.config), run.config.meanings, ask_source
+            run.pool, targets[name], view, own, graph_worker(run.config), run.config.meanings, ask_source
         )
         artifact = quantize.of(name)(run, model, tester)
-        return validate.of(name)(run, name, model, artifact, tester)
+        validated = validate.of(name)(run, name, model, artifact, tester).model_copy(update={"sizes": sizes[name]})
+        return validated if validated.passed else _with_lines(run, snapshot, traced, validated)
 
     validated = run.for_each(targets, finish)
     return Candidate(
         name=run.config.name,
-        traced=traced,
+        traced=completed,
         reference=reference,
         targets=validated,
         source_file=snapshot.chosen,
         began=run.began,
     )
+
+
+def _answers(run: Run, snapshot: Snapshot, views: Sequence[Traced]) -> list[Reference]:
+    distinct = {digest_of(view.examples): view for view in views}
+    answers = {key: run_source(run, snapshot, view) for key, view in distinct.items()}
+    return [answers[digest_of(view.examples)] for view in views]
+
+
+def _optimized(
+    run: Run, frozen: StoredModel, converted: Converted, traced: Traced, sizes: dict[str, dict[str, int]]
+) -> dict[str, Optimized]:
+    """Once per format, and once more for each target that has other sizes or ops than the format's plain ones."""
+    made: dict[str, Optimized] = {}
+    optimized = {}
+    for name, target in run.config.targets.items():
+        variant, shapes = FORMATS[target.format].variant(target), fixing.input_shapes(traced, sizes[name])
+        if (key := digest_of(target.format, variant, shapes)) not in made:
+            part = name if variant or shapes else target.format
+            made[key] = optimize.of(part)(run, frozen, converted.model, target, shapes)
+        optimized[name] = made[key]
+    return optimized
+
+
+def _with_lines(run: Run, snapshot: Snapshot, traced: Traced, stopped: Validated) -> Validated:
+    """A gate names a step of the model. Its line is looked up afresh, since no cached result depends on lines."""
+    if not any(verdict.steps for verdict in stopped.verdicts):
+        return stopped
+    steps = [step for verdict in stopped.verdicts for step in verdict.steps]
+    lines = run.pool.call(run.frontend.worker, run.frontend.lines, run.config, snapshot, traced, steps)
+    return stopped.model_copy(update={"verdicts": [verdict.located(lines) for verdict in stopped.verdicts]})
 
 
 def release_config(config: Config, targets: Sequence[str], rerun_from: RerunFrom, publish: bool) -> Outcome:

@@ -41,8 +41,9 @@ def write_model(model, runtime, folder, mode="none", calibration=(), keep=(), ef
     """Take a model through every stage up to the files of a target."""
     format = format_of(runtime)
     model = optimized(model)
-    format.legalize(model)
-    stored, target = storage.save(model), format.options(format=format.name, quantize=mode, **options)
+    target = format.options(format=format.name, quantize=mode, **options)
+    format.legalize_for(model, target)
+    stored = storage.save(model)
     with tempfile.TemporaryDirectory() as workspace:
         effort = bool(calibration) if effort is None else effort
         plan = Plan(mode=mode, keep=keep, bits=dict(bits), workspace=workspace, effort=effort)

@@ -4,6 +4,8 @@ Bytes stay in the store, and any `Blob` within a record is checked before a cach
 """
 
 import hashlib
+import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -179,6 +181,7 @@ class Choices(Record):
     """All that the precision search decides."""
 
     mode: str
+    integer_only: bool = False
     effort: int = 0  # of rounding: 1 scales channels, and 2 also rotates them and compensates errors
     bits: dict[str, int] = {}  # of the layers that have more than the mode's
     relaxed: dict[str, int] = {}  # 1: activations are rounded by their range on each call; 2: they stay float
@@ -237,10 +240,24 @@ class Measurement(Record):
     tokens_per_second: float | None = None  # in decoding
 
 
+STEP = r"step `([^`]+)`"
+
+
 class Verdict(Record):
     gate: str
     passed: bool
     detail: str  # what was measured; for a failure, also the tensor or op at fault and the fix
+
+    @property
+    def steps(self) -> list[str]:
+        """The steps of the source model that a failure blames."""
+        return [] if self.passed else re.findall(STEP, self.detail)
+
+    def located(self, lines: Mapping[str, str]) -> "Verdict":
+        detail = re.sub(
+            STEP, lambda step: f"{step[0]} at {lines[step[1]]}" if step[1] in lines else step[0], self.detail
+        )
+        return self.model_copy(update={"detail": detail})
 
 
 class Validated(Record):
@@ -255,6 +272,7 @@ class Validated(Record):
     measurements: list[Measurement]
     verdicts: list[Verdict]
     oldest_runtime: str
+    sizes: dict[str, int] = {}  # the dynamic dimensions that it fixes
     nodes_before: int
     nodes_after: int
 

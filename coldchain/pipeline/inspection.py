@@ -170,7 +170,7 @@ def _source(frontend: TensorFlowFrontend, snapshot: Snapshot, request: binding.R
         if conversion.unread and name != "saved_model":
             raise ColdchainError(conversion.unread)
         _check(name, traced)
-        stages.legalize(optimized, name)
+        stages.legalize(optimized, FORMATS[name].options(format=name))
 
     warehouse = [
         bigquery_limits.size(traced.weight_bytes),

@@ -1,5 +1,6 @@
 """What the stages from convert to quantize do inside a worker, from stored inputs to stored results."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from coldchain.config.schema import Config
 from coldchain.core.records import Converted, Example, Layer, Optimized, Snapshot, StoredModel, Traced, digest_of
 from coldchain.graph import optimizing, parameters, storage
 from coldchain.quantization.plan import Plan, Width
+from coldchain.sources.examples.fixing import InputShapes
 from coldchain.sources.frontends import frontend_for
 from coldchain.targets.options import Target
 from coldchain.targets.registry import FORMATS
@@ -30,12 +32,21 @@ def freeze(converted: StoredModel) -> StoredModel:
     return storage.save(model)
 
 
-def run_grappler(frozen: StoredModel) -> StoredModel:
+def run_grappler(frozen: StoredModel, shapes: InputShapes | None = None) -> StoredModel:
+    """With `shapes`, also until all that follows from them is known: each pass may settle the sizes for the next."""
     from coldchain.tensorflow import grappler
 
     program = storage.load(frozen)
-    optimizing.simplify(program)
-    grappler.run(program)
+    for entry, inputs in (shapes or {}).items():
+        for name, shape in inputs.items():
+            program.entries[entry].inputs[name].inferred_shape = shape
+    unknown = math.inf
+    while True:
+        optimizing.simplify(program)
+        grappler.run(program)
+        before, unknown = unknown, sum(out.size is None for node in program.all_nodes() for out in node.outputs)
+        if not (shapes and unknown < before):
+            break
     return storage.save(program)
 
 
@@ -52,9 +63,9 @@ def optimized(converted: StoredModel) -> StoredModel:
     return bind(run_grappler(freeze(converted)), converted)
 
 
-def legalize(bound: StoredModel, format_name: str) -> StoredModel:
+def legalize(bound: StoredModel, target: Target) -> StoredModel:
     model = storage.load(bound)
-    FORMATS[format_name].legalize(model)
+    FORMATS[target.format].legalize_for(model, target)
     return storage.save(model)
 
 

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from coldchain.config.schema import Config
 from coldchain.core import versions
-from coldchain.core.records import Baseline, Candidate, Files, Record, Verdict
+from coldchain.core.records import Baseline, Candidate, Files, Record, Validated, Verdict
 from coldchain.releases import contents, destinations
 from coldchain.releases.history import as_served, read_history, read_pointer
-from coldchain.releases.manifest import Manifest
+from coldchain.releases.manifest import Manifest, Target
+from coldchain.sources.examples import fixing
+from coldchain.sources.sizes import Sizes
 from coldchain.store import cache
 from coldchain.targets.registry import FORMATS
 from coldchain.validation.trials import TargetTester
@@ -46,8 +48,9 @@ def compared_with_live(pool: WorkerPool, config: Config, candidate: Candidate) -
     targets, failures = dict(candidate.targets), []
     for name, old_name, entry in _comparisons(live, candidate):
         assert live.manifest and config.publish
-        now = _tally(pool, config, candidate, entry, targets[name].format, targets[name].artifact.files)
-        was = _tally(pool, config, candidate, entry, live.manifest.targets[old_name].format, live.files[old_name])
+        both = targets[name].sizes | live.manifest.targets[old_name].sizes
+        now = _tally(pool, config, candidate, entry, targets[name], targets[name].artifact.files, both)
+        was = _tally(pool, config, candidate, entry, live.manifest.targets[old_name], live.files[old_name], both)
         if failure := now.failure or was.failure or (was.rows != now.rows and "Its answers do not fit the labels."):
             failures.append(f"The accuracy of `{name}` could not be compared with the live release's. {failure}")
         elif now.rows:
@@ -105,10 +108,24 @@ def _comparisons(live: Live, candidate: Candidate) -> Iterator[tuple[str, str, s
                 yield name, old_name, entry
 
 
-def _tally(pool: WorkerPool, config: Config, candidate: Candidate, entry: str, format: str, files: Files) -> Tally:
+def _tally(
+    pool: WorkerPool,
+    config: Config,
+    candidate: Candidate,
+    entry: str,
+    judged: Validated | Target,
+    files: Files,
+    sizes: Sizes,
+) -> Tally:
+    """Where either release fixes a dimension, both are asked at that size, and so on the same rows."""
+    format, (traced, reference) = judged.format, (candidate.traced, candidate.reference)
+    if sizes:
+        traced, reference = pool.call("plain", fixing.labelled, traced, reference, sizes | judged.sizes)
     target = FORMATS[format].options(format=format)
-    tester = TargetTester(pool, target, candidate.traced, candidate.reference, "plain", config.meanings)
+    tester = TargetTester(pool, target, traced, reference, "plain", config.meanings)
     tester.cases = [case for case in tester.cases if case.example.entry == entry and case.example.labels]
+    if not tester.cases:
+        return Tally(failure=f"No labelled example has the sizes {sizes}.")
     key = (versions.fingerprint(), format, files, tester.standard)
     if tally := cache.lookup(key, Tally):
         return tally

@@ -121,6 +121,7 @@ class Choices(Record):
     """All that the precision search decides."""
 
     mode: str
+    integer_only: bool = False
     effort: int = 0  # of rounding: 1 scales channels, and 2 also rotates them and compensates errors
     bits: dict[str, int] = {}  # of the layers that have more than the mode's
     relaxed: dict[str, int] = {}  # 1: activations are rounded by their range on each call; 2: they stay float
@@ -146,6 +147,7 @@ class Target(Record):
     nodes_before: int
     nodes_after: int
     oldest_runtime: str
+    sizes: dict[str, int] = {}  # the dynamic dimensions that it fixes
     bigquery: str | None = None
 
     @property
@@ -265,5 +267,6 @@ def _describe(target: Validated, config: Config) -> Target:
         nodes_before=target.nodes_before,
         nodes_after=target.nodes_after,
         oldest_runtime=target.oldest_runtime,
+        sizes=target.sizes,
         bigquery=getattr(config.targets.get(target.name), "bigquery", None),
     )

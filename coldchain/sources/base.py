@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from coldchain.config.schema import Config
@@ -28,6 +29,10 @@ class Frontend(ABC):
     @abstractmethod
     def reference(self, config: Config, snapshot: Snapshot, traced: Traced) -> Reference:
         """Run the user's own model, never our conversion of it, on every example."""
+
+    def lines(self, config: Config, snapshot: Snapshot, traced: Traced, steps: Sequence[str]) -> dict[str, str]:
+        """The user's lines for those of these nodes' names that have any. A saved graph has only the names."""
+        return {}
 
     def identity(self, snapshot: Snapshot, traced: Traced) -> object:
         """All that decides the answers of the user's own model. A digest of our conversion would hide its losses."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, Literal, TypeVar
 
 from coldchain.core.records import Example, Layer, Signature, Traced, Verdict
 from coldchain.quantization.plan import Plan, Width
@@ -37,6 +37,7 @@ class Runtime(ABC):
     """
 
     version: str
+    arena: int | None = None  # all the memory that the loaded model needs, where the runtime can tell
 
     @property
     def pid(self) -> int:
@@ -86,6 +87,21 @@ class Format(ABC, Generic[T]):
 
         Raises `UnsupportedError`, naming every op that is left over. Needs no TensorFlow.
         """
+
+    def cannot_resize(self, target: T) -> str | None:
+        """The backend, if any, for which the target must fix every dynamic dimension."""
+        return None
+
+    def variant(self, target: T) -> object:
+        """All that `legalize_for` reads of a target, as JSON values. None where `legalize` does the same."""
+        return None
+
+    def legalize_for(self, model: Model, target: T) -> None:
+        self.legalize(model)
+
+    def integer_only(self, target: T) -> Literal["required", "preferred", "no"]:
+        """Whether a calibrated mode is to be written with `Plan.integer_only`."""
+        return "no"
 
     def usable_modes(self, target: T) -> dict[str, int]:
         """Those that the precision search may use for this target."""
@@ -152,6 +168,14 @@ class Format(ABC, Generic[T]):
     @abstractmethod
     def examine(self, folder: Path, target: T) -> list[Verdict]:
         """Gates that only read the files: they are whole, and their scales and zero points are sane."""
+
+    def has_limits(self, target: T) -> bool:
+        """Whether its devices have narrower numbers or smaller tensors than the runtime that it is validated in."""
+        return False
+
+    def examine_limits(self, folder: Path, target: T, model: Model, calls: Sequence[Example]) -> list[Verdict]:
+        """The gates for those limits, on files that are known to run."""
+        return []
 
     @abstractmethod
     def largest_tensors(self, folder: Path, model: Model, inputs: Arrays) -> list[tuple[str, int]]:

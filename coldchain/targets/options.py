@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from coldchain.core.options import Options
 from coldchain.core.values import Ratio, Seconds, Size
@@ -11,6 +11,8 @@ from coldchain.core.values import Ratio, Seconds, Size
 class Target(Options):
     format: str
     quantize: str = "none"
+    sizes: dict[str, PositiveInt] = {}
+    """Fix dynamic dimensions for this target alone, as in `{batch: 1, length: 128}`."""
     max_error: Ratio | None = Field(None, gt=0)
     """Largest error, relative to what an output varies by. [Default](gates.md#budgets): 1e-4, or 5e-2 at 8 bits."""
     max_kl: Ratio | None = Field(None, gt=0)
@@ -18,7 +20,7 @@ class Target(Options):
     mixed_precision: bool = True
     """When `quantize` misses its budget, give the layers at fault more bits or float activations."""
     max_memory: Size | None = Field(None, gt=0)
-    """Most resident memory that loading and running the model may add, such as `250MB`."""
+    """Most resident memory that loading and running the model may add, such as `250MB`. For `micro`, the arena."""
     max_size: Size | None = Field(None, gt=0)
     """Largest total size of the target's files, such as `20MB`."""
     max_latency: Seconds | None = Field(None, gt=0)

@@ -1,5 +1,6 @@
 """The questions that are put to a target's files, inside a worker, without running them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from coldchain.core.records import Example, Signature, StoredModel, Verdict
@@ -18,6 +19,10 @@ def examine(folder: Path, target: Target) -> tuple[list[Verdict], str]:
 
 def largest_tensors(folder: Path, target: Target, model: StoredModel, example: Example) -> list[tuple[str, int]]:
     return FORMATS[target.format].largest_tensors(folder, storage.load(model), read_arrays(example.inputs))
+
+
+def device_limits(folder: Path, target: Target, model: StoredModel, examples: Sequence[Example]) -> list[Verdict]:
+    return FORMATS[target.format].examine_limits(folder, target, storage.load(model), examples)
 
 
 def warehouse_limits(

@@ -127,8 +127,10 @@ def accuracy(evidence: Evidence) -> Verdict | None:
 
 
 def memory(evidence: Evidence) -> Verdict:
-    observation = max(evidence.observations, key=lambda observation: observation.memory)
+    observation = max(evidence.observations, key=lambda observation: (observation.is_arena, observation.memory))
     used = f"Loading and running it in {observation.runtime} takes {size_text(observation.memory)}"
+    if observation.is_arena:
+        used = f"In {observation.runtime} it needs an arena of {observation.memory:,} bytes"
     limit = evidence.target.max_memory
     if limit is None or observation.memory <= limit:
         return Verdict(gate="memory", passed=True, detail=f"{used}{f', within {size_text(limit)}' if limit else ''}.")
@@ -152,7 +154,8 @@ def size(evidence: Evidence) -> Verdict | None:
 
 
 def latency(evidence: Evidence) -> Verdict | None:
-    observation, limit = evidence.observations[0], evidence.target.max_latency
+    timed = [observation for observation in evidence.observations if observation.runtime == "browser"]
+    observation, limit = (timed or evidence.observations)[0], evidence.target.max_latency
     if limit is None:
         return None
     took = f"A call takes {observation.latency_seconds * 1e3:.3g} ms in {observation.runtime}"

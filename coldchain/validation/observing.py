@@ -31,6 +31,7 @@ class Observation(Record):
     load_seconds: float = 0
     latency_seconds: float = 0
     memory: int = 0
+    is_arena: bool = False  # `memory` is all that the runtime needs for the model, and was not measured
     timed: Timed | None = None
     tokens_per_second: float | None = None
 
@@ -90,5 +91,6 @@ def observe(
         latency_seconds=latency,
         timed=timed,
         tokens_per_second=model.tokens_per_second(),
-        memory=growth.bytes,
+        memory=runtime.arena or growth.bytes,
+        is_arena=runtime.arena is not None,
     )

@@ -14,6 +14,7 @@ import_tensorflow()
 import tensorflow as tf  # noqa: E402
 
 FORMAT = TFLite()
+TARGET = FORMAT.options(format="tflite")
 
 
 def floats(*shape, seed=0):

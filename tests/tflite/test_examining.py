@@ -4,7 +4,7 @@ import flatbuffers
 import numpy as np
 import pytest
 import support
-from tflite.graphs import FORMAT, floats, kernel, parsed, tf, write
+from tflite.graphs import FORMAT, TARGET, floats, kernel, parsed, tf, write
 
 from coldchain.core.errors import GateError
 from coldchain.graph.ir import DEFAULT_ENTRY
@@ -18,7 +18,7 @@ def dense(x):
 
 
 def failures(folder):
-    return [(verdict.gate, verdict.detail) for verdict in FORMAT.examine(folder, None) if not verdict.passed]
+    return [(verdict.gate, verdict.detail) for verdict in FORMAT.examine(folder, TARGET) if not verdict.passed]
 
 
 def spoil(folder, change):

@@ -83,7 +83,7 @@ def test_weights_in_a_loop_are_stored_once_and_quantized(mode, tmp_path):
 def test_data_beyond_the_flatbuffer_limit_follows_it(mode, tmp_path, monkeypatch):
     monkeypatch.setattr(flatbuffer, "FLATBUFFER_LIMIT", 1000)
     write(tmp_path, dense, X, mode=mode)
-    assert all(buffer.offset % 64 == 0 < buffer.offset for buffer in parsed(tmp_path).model.buffers[1:])
+    assert all(buffer.offset % 64 == 0 < buffer.offset for buffer in parsed(tmp_path).model.buffers[1:-1])
     assert error(tmp_path, dense, X) < (1e-5 if mode == "none" else 0.03)
     assert FORMAT.oldest_runtime(tmp_path) == "TensorFlow Lite 2.14"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pydantic
 import pytest
 from ai_edge_litert.interpreter import Interpreter
-from tflite.graphs import FORMAT, error, floats, kernel, op_counts, size, tf, write
+from tflite.graphs import FORMAT, TARGET, error, floats, kernel, op_counts, size, tf, write
 
 from coldchain.core.errors import UnsupportedError
 
@@ -27,7 +27,7 @@ def cnn(x):
 
 
 def scales_verdict(folder):
-    files, scales = FORMAT.examine(folder, None)
+    files, scales = FORMAT.examine(folder, TARGET)
     assert files.passed and scales.passed, (files, scales)
     return scales.detail
 

@@ -14,7 +14,7 @@ from coldchain.pipeline.precision.allocating import Allocation, Option
 from coldchain.pipeline.precision.blaming import blame
 from coldchain.pipeline.precision.candidates import Candidates
 from coldchain.pipeline.precision.walking import walk
-from coldchain.quantization.plan import COMPENSATED, Width
+from coldchain.quantization.plan import BALANCED, COMPENSATED, Width
 
 HEADROOM = 0.9  # of the budget, left for inputs that the search has not seen
 BETTER = 0.97  # a step that costs run time has to leave less than this of the error
@@ -57,6 +57,12 @@ class Search:
     def within_budget(self, mode: str) -> Artifact:
         """The smallest model found in this mode that meets the budget, or else one that shows why none does."""
         candidates, base = self.candidates, self.first(mode)
+        if (wish := self.tester.format.integer_only(self.tester.target)) != "no" and base.effort:
+            efforts = (Choices(mode=mode, effort=effort, integer_only=True) for effort in (BALANCED, COMPENSATED))
+            whole = min(efforts, key=candidates.uses)
+            if wish == "required" or candidates.passes(whole):
+                return candidates.written(whole)
+            candidates.notes.append(f"In integers alone it would take {candidates.uses(whole):.0%} of its budget.")
         seen = candidates.judged(base)
         if candidates.passes(base) or not seen.ran or seen.source_fault or not candidates.written(base).layers:
             return candidates.written(base)

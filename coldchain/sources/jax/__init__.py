@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from coldchain.config.schema import Config
@@ -29,6 +30,13 @@ class JaxFrontend(Frontend):
         from coldchain.sources.jax import reference, session
 
         return reference.compute(session.resume(config, snapshot, traced), traced)
+
+    def lines(self, config: Config, snapshot: Snapshot, traced: Traced, steps: Sequence[str]) -> dict[str, str]:
+        from coldchain.sources.jax import lowering, session
+
+        return lowering.lines(
+            [each.jaxpr for each in session.resume(config, snapshot, traced).programs.values()], steps
+        )
 
     def identity(self, snapshot: Snapshot, traced: Traced) -> object:
         return traced.digest  # of the user's own program and weights, wherever they lie

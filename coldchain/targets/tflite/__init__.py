@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from pydantic import model_validator
-
-from coldchain.core.records import Layer, Signature, Traced, Verdict
+from coldchain.core.records import Example, Layer, Signature, Traced, Verdict
 from coldchain.quantization.plan import Plan
 from coldchain.targets.base import Description, Format, Runtime
-from coldchain.targets.options import WarehouseTarget
+from coldchain.targets.tflite.options import INT4_SINCE, TFLiteTarget
 
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model
@@ -20,20 +18,6 @@ if TYPE_CHECKING:
     from coldchain.store.arrays import Arrays
 
 MAIN_FILE = "model.tflite"
-
-
-class TFLiteTarget(WarehouseTarget):
-    format: Literal["tflite"]
-    quantize: Literal["none", "auto", "fit", "float16", "dynamic", "int8", "int4"] = "none"
-    """`float16`, `dynamic` and `int4` shrink the weights; `int8` also calibrates activations on the examples."""
-    integer_io: bool = False
-    """With `int8`, take and return int8 tensors in place of float32 ones. Their scales are in the model."""
-
-    @model_validator(mode="after")
-    def _integer_io_needs_int8(self) -> Self:
-        if self.integer_io and self.quantize != "int8":
-            raise ValueError("integer_io needs `quantize: int8`")
-        return self
 
 
 class TFLite(Format[TFLiteTarget]):
@@ -45,10 +29,32 @@ class TFLite(Format[TFLiteTarget]):
     runtime_module = "coldchain.targets.tflite.runtime"
     options = TFLiteTarget
 
+    def check(self, target: TFLiteTarget, traced: Traced) -> None:
+        from coldchain.targets.tflite import backends
+
+        backends.check(target, traced)
+
+    def cannot_resize(self, target: TFLiteTarget) -> str | None:
+        return next((backend for backend in target.backends if backend != "cpu"), None)
+
+    def variant(self, target: TFLiteTarget) -> object:
+        return target.profile.model_dump(exclude_defaults=True) or None
+
     def legalize(self, model: Model) -> None:
+        self.legalize_for(model, TFLiteTarget(format="tflite"))
+
+    def legalize_for(self, model: Model, target: TFLiteTarget) -> None:
         from coldchain.targets.tflite.legalizing import legalize
 
-        legalize(model)
+        legalize(model, target.profile)
+
+    def usable_modes(self, target: TFLiteTarget) -> dict[str, int]:
+        if target.profile.micro:
+            return {"int8": 8}
+        return {mode: bits for mode, bits in self.modes.items() if bits > 4 or target.profile.oldest >= INT4_SINCE}
+
+    def integer_only(self, target: TFLiteTarget) -> Literal["required", "preferred", "no"]:
+        return "required" if target.profile.micro else "preferred" if target.integer_io else "no"
 
     def relaxations(self, target: TFLiteTarget, mode: str) -> Sequence[int]:
         if "dynamic" not in self.usable_modes(target):
@@ -67,33 +73,51 @@ class TFLite(Format[TFLiteTarget]):
     def scheme(self, model: Model, target: TFLiteTarget, mode: str) -> Scheme:
         from coldchain.targets.tflite.writing import scheme
 
-        return scheme(model, mode)
+        return scheme(model, mode, target.profile.micro)
 
     def probed(self, model: Model, target: TFLiteTarget, statistics: Statistics) -> Model:
         from coldchain.targets.tflite import calibrating, writing
 
         graphs = model.entries.values() if target.quantize not in ("dynamic", "int4") else ()
-        probes = statistics.probed(value for graph in graphs for value in calibrating.candidates(graph))
+        everything = target.profile.integers
+        probes = statistics.probed(value for graph in graphs for value in calibrating.candidates(graph, everything))
         writing.translate(probes)
         return probes
 
     def write(self, model: Model, target: TFLiteTarget, plan: Plan, folder: Path) -> list[Layer]:
         from coldchain.targets.tflite.writing import write
 
-        return write(model, plan, folder / MAIN_FILE, target.integer_io)
+        return write(model, plan, folder / MAIN_FILE, target)
 
     def runtimes(self, target: TFLiteTarget, traced: Traced) -> Sequence[str]:
-        return ["litert"]
+        from coldchain.targets.tflite import backends
+
+        return backends.runtimes(target)
 
     def start(self, runtime: str) -> Runtime:
+        from coldchain.targets.tflite import backends, browser, isolated
         from coldchain.targets.tflite.runtime import LiteRT
 
-        return LiteRT()
+        if runtime in browser.ACCELERATORS:
+            return browser.LiteRTJS(runtime)
+        if runtime.startswith(backends.OLD):
+            return isolated.old_runtime(int(runtime.removeprefix(backends.OLD)))
+        return isolated.micro() if runtime == "micro" else LiteRT()
 
     def examine(self, folder: Path, target: TFLiteTarget) -> list[Verdict]:
         from coldchain.targets.tflite.examining import examine
 
-        return examine(folder / MAIN_FILE)
+        return examine(folder / MAIN_FILE, target)
+
+    def examine_limits(
+        self, folder: Path, target: TFLiteTarget, model: Model, calls: Sequence[Example]
+    ) -> list[Verdict]:
+        from coldchain.targets.tflite import overflow
+
+        return [overflow.check(folder / MAIN_FILE, calls)]
+
+    def has_limits(self, target: TFLiteTarget) -> bool:
+        return target.profile.float16
 
     def largest_tensors(self, folder: Path, model: Model, inputs: Arrays) -> list[tuple[str, int]]:
         from coldchain.targets.tflite.memory import largest_tensors

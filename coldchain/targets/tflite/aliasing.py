@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Node, Value
+from coldchain.targets.tflite import tensors
 from coldchain.targets.tflite.builtins import type_code
 
 VIEWS = ("tfl.RESHAPE", "tfl.SQUEEZE", "tfl.EXPAND_DIMS", "tfl.BITCAST")
@@ -16,7 +17,7 @@ IN_PLACE = ("tfl.ADD", "tfl.SUB", "tfl.MUL", "tfl.DIV", "tfl.SOFTMAX", "tfl.DYNA
 
 
 def second_readers(graph: Graph, running: Sequence[Node]) -> list[Node]:
-    """A SHAPE op, which costs nothing, for each view of a shared tensor that would be written over."""
+    """An op that nothing reads and that costs nothing, for each view of a shared tensor that would be written over."""
     readers = Counter([*(x for node in running for x in node.inputs), *graph.outputs.values()])
     shared: set[Value] = set()
     for node in running:
@@ -29,4 +30,12 @@ def second_readers(graph: Graph, running: Sequence[Node]) -> list[Node]:
         for x in node.inputs
         if x in shared and readers[x] == 1 and (x.size == node.output.size or None in (x.size, node.output.size))
     ]
-    return [ops.emit("tfl.SHAPE", [x], "int32", None, outType=type_code("int32")).node for x in at_risk]
+    return list(map(_reader, at_risk))
+
+
+def _reader(x: Value) -> Node:
+    """The GPU delegate has no SHAPE."""
+    if x.size is None:
+        return ops.emit("tfl.SHAPE", [x], "int32", None, outType=type_code("int32")).node
+    view = Node("tfl.RESHAPE", [x, ops.vector([1, x.size])], [(x.dtype, (1, x.size))], name=x.node.name)
+    return tensors.encoded(view, tensors.grid_of(x)).node

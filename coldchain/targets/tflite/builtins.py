@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from ai_edge_litert import schema_py_generated as schema
 
+from coldchain.graph.ir import Node
+
 FLOAT = ("float32",)
 BOOL = ("bool",)
 NUMBERS = ("float32", "int32")
@@ -27,8 +29,12 @@ class Builtin:
     operand: int = 0  # the one whose type picks the kernel
 
 
+def spelt(names: str) -> list[str]:
+    return [PREFIX + name for name in names.split()]
+
+
 def _each(names: str, builtin: Builtin) -> dict[str, Builtin]:
-    return {PREFIX + name: builtin for name in names.split()}
+    return dict.fromkeys(spelt(names), builtin)
 
 
 BUILTINS = {
@@ -150,6 +156,10 @@ RESCALING = (
     "tfl.LOGISTIC",
     "tfl.TANH",
 )
+
+
+def lacks_bias(node: Node) -> bool:
+    return node.op == "tfl.FULLY_CONNECTED" and len(node.inputs) == 2
 
 
 def type_code(dtype: str) -> int:

@@ -16,6 +16,7 @@ from coldchain.targets.tflite.tensors import Grid
 HEADROOM = 1.5  # divided by the number of examples
 MAX_HEADROOM = 0.5
 SCORE_ROOM = 0.5
+FEW_EXAMPLES = 4
 SYMMETRIC = 0.6
 SHARES = ("tfl.SOFTMAX", "tfl.LOGISTIC")
 
@@ -44,9 +45,11 @@ class Range:
         return Grid(np.array([scale], np.float32), round(-low / scale) - 128)
 
 
-def candidates(graph: Graph) -> list[Value]:
+def candidates(graph: Graph, everything: bool = False) -> list[Value]:
     """The values that could become int8, in the order that they are computed."""
     running, _ = constants.split(graph)
+    if everything:
+        return [value for node in running for value in node.outputs if value.dtype == "float32" and value.size != 0]
     reached = {*graph.inputs.values()}
     wanted = {*graph.inputs.values(), *graph.outputs.values()}
     for node in running:
@@ -62,12 +65,15 @@ def candidates(graph: Graph) -> list[Value]:
     return [value for value in values if value in wanted and value.dtype == "float32"]
 
 
-def ranges(graph: Graph, seen: Mapping[Value, Seen]) -> dict[Value, Range]:
-    """Scores get room to spare: a model is far surer of some inputs than it is of any example."""
+def ranges(graph: Graph, seen: Mapping[Value, Seen], tight: bool = False) -> dict[Value, Range]:
+    """Scores get room to spare: a model is far surer of some inputs than it is of any example.
+
+    `tight` gives them less, the more examples there are, for a model that has no other way to gain precision.
+    """
     found = {value: range_of(each) for value, each in seen.items()}
     for value in _scores(graph):
         if value in found and math.isfinite(found[value].reach):
-            outer = (0.0, 1.0) if value.op in SHARES else _with_room(found[value], seen[value])
+            outer = (0.0, 1.0) if value.op in SHARES else _with_room(found[value], seen[value], tight)
             found[value] = replace(found[value], outer=outer)
     return found
 
@@ -83,10 +89,10 @@ def _scores(graph: Graph) -> set[Value]:
     return scores
 
 
-def _with_room(usual: Range, seen: Seen) -> tuple[float, float]:
+def _with_room(usual: Range, seen: Seen, tight: bool) -> tuple[float, float]:
     """Half of the span more at each end that is no limit. Many classes compete only for the top."""
-    lows, highs = seen.lows.min(1), seen.highs.max(1)
-    room = SCORE_ROOM * float(highs.max() - lows.min())
+    lows, highs = seen.lows, seen.highs
+    room = SCORE_ROOM * float(highs.max() - lows.min()) * (min(1, FEW_EXAMPLES / len(highs)) if tight else 1)
     below = room if -lows.min() > SYMMETRIC * highs.max() else 0
     low = usual.low if _is_limit(-lows) or not usual.low else min(usual.low, float(lows.min()) - below)
     return low, usual.high if _is_limit(highs) else max(usual.high, float(highs.max()) + room)

@@ -1,6 +1,6 @@
 """Gates that only read the file."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +8,17 @@ import numpy as np
 
 from coldchain.core.errors import GateError
 from coldchain.core.records import Verdict
-from coldchain.targets.tflite import reading
+from coldchain.targets.tflite import reading, versions, wheels
 from coldchain.targets.tflite.builtins import LAYERS, PREFIX
+from coldchain.targets.tflite.options import TFLiteTarget
 
 MAX_SCALE = 1e6  # calibrating a mask of -1e9 as data gives 3.9e6
 MIN_SCALE = float(np.finfo(np.float32).smallest_normal)
+PLACES_SHOWN = 3
 REWRITE = "Run again with --rerun-from quantize."
 
 
-def examine(path: Path) -> list[Verdict]:
+def examine(path: Path, target: TFLiteTarget) -> list[Verdict]:
     try:
         file = reading.read(path)
     except GateError as error:
@@ -25,7 +27,40 @@ def examine(path: Path) -> list[Verdict]:
         if fault := _data_fault(file, tensor):
             detail = f"Tensor `{reading.text(tensor.name)}` of {path.name} {fault}. {REWRITE}"
             return [Verdict(gate="files", passed=False, detail=detail)]
-    return [Verdict(gate="files", passed=True, detail=f"{path.name} parses, and every weight is whole."), _scales(file)]
+    whole = Verdict(gate="files", passed=True, detail=f"{path.name} parses, and every weight is whole.")
+    asked = [_integers(file, target)] if target.profile.integers else []
+    return [whole, _scales(file), *asked, *([_oldest_runtime(file, target)] if target.oldest_runtime else [])]
+
+
+def _integers(file: reading.File, target: TFLiteTarget) -> Verdict:
+    floats: dict[str, dict[str, None]] = defaultdict(dict)
+    for graph in file.model.subgraphs:
+        for operator in graph.operators or ():
+            tensors = [graph.tensors[at] for at in (*operator.outputs, *operator.inputs) if at >= 0]
+            if file.op(operator) not in ("QUANTIZE", "DEQUANTIZE") and "float32" in map(reading.dtype, tensors):
+                floats[file.op(operator)][reading.origin(tensors[0])] = None
+    if not floats:
+        return Verdict(gate="integers", passed=True, detail="Every op computes in integers.")
+    listed = "".join(f"\n  {op} from {', '.join(list(places)[:PLACES_SHOWN])}" for op, places in floats.items())
+    if not target.profile.micro:
+        return Verdict(gate="integers", passed=True, detail=f"These ops stayed float:{listed}")
+    detail = (
+        f"These ops have no integer kernel, or hold masks or infinities:{listed}\n"
+        "Rewrite those steps or move them out of the model, or take `micro` out of `backends`."
+    )
+    return Verdict(gate="integers", passed=False, detail=detail)
+
+
+def _oldest_runtime(file: reading.File, target: TFLiteTarget) -> Verdict:
+    needed, oldest = versions.stated(file), target.profile.oldest
+    if needed > oldest:
+        detail = f"A file over 2 GB needs TensorFlow Lite 2.{needed}. Use fewer bits, or raise oldest_runtime."
+        return Verdict(gate="oldest_runtime", passed=False, detail=detail)
+    detail = f"Every op is in TensorFlow Lite 2.{needed}."
+    if not wheels.old_runtime(oldest):
+        why = "that takes Python 3.9 on Linux" if oldest in wheels.OLD_RUNTIMES else "it has no wheel of its own"
+        detail += f" The model was not run in 2.{oldest}: {why}."
+    return Verdict(gate="oldest_runtime", passed=True, detail=detail)
 
 
 def _data_fault(file: reading.File, tensor: Any) -> str | None:

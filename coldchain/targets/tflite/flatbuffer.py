@@ -11,10 +11,12 @@ from ai_edge_litert import schema_py_generated as schema
 from coldchain.graph import constants
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model, Node, Value
 from coldchain.targets.tflite import aliasing, builtins, tensors, versions
+from coldchain.targets.tflite.options import SIGNATURES_SINCE
 from coldchain.targets.tflite.tensors import Grid, Payload
 
 ALIGNMENT = 64  # XNNPACK also reads a little past the end of a tensor, so this much follows the last one
 FLATBUFFER_LIMIT = 2**31 - 2**27  # for the data; the rest is left to the graph
+ABSENT = -1
 LENGTH = struct.Struct("<I")
 
 
@@ -28,7 +30,7 @@ def save(model: Model, path: Path) -> None:
     if end < FLATBUFFER_LIMIT:
         header = writer.pack([_VectorAhead(start - LENGTH.size) for start in starts])
     else:
-        header = b""
+        header, writer.release = b"", max(writer.release, versions.EXTERNAL_BUFFERS_SINCE)
         for _ in range(2):  # these offsets count from the start of the file, and the first pass tells its length
             header = writer.pack([_external(len(header) + start, payload.size) for start, payload in placed])
     with path.open("wb") as file:
@@ -85,6 +87,7 @@ class _Writer:
         self._buffers: dict[Hashable, int] = {}
         self._vectors: dict[bytes, int] = {}
         self._codes: dict[tuple[str, int], int] = {}
+        self.release = SIGNATURES_SINCE
         self._initializer = model.initializer
         # Code that ignores signatures runs the first subgraph.
         entries = dict(sorted(model.entries.items(), key=lambda entry: entry[0] != DEFAULT_ENTRY))
@@ -95,12 +98,14 @@ class _Writer:
         self._signatures = [self._signature(name, graph) for name, graph in entries.items()]
 
     def pack(self, buffers: list[Any]) -> bytes:
+        release = f"2.{self.release}.0".encode().ljust(16, b"\0")
         model = schema.ModelT(
             version=3,
             description="coldchain",
             operatorCodes=[_operator_code(op, version) for op, version in self._codes],
             subgraphs=self._subgraphs,
-            buffers=[schema.BufferT(), *buffers],  # the first stands for "no data"
+            buffers=[schema.BufferT(), *buffers, schema.BufferT(data=list(release))],  # the first stands for "no data"
+            metadata=[schema.MetadataT(name=versions.METADATA, buffer=len(buffers) + 1)],
             signatureDefs=self._signatures,
         )
         self._vectors.clear()
@@ -111,7 +116,9 @@ class _Writer:
 
     def _subgraph(self, graph: Graph, entry: str | None) -> Any:
         running, fixed = constants.split(graph)
-        running += aliasing.second_readers(graph, running)
+        for reader in aliasing.second_readers(graph, running):
+            running.append(reader)
+            fixed += reader.inputs[1:]
         values = [*(value for node in running for value in node.outputs), *fixed]
         values += [grid.block_scales for grid in map(tensors.grid_of, values) if grid and grid.block_scales]
         index = {value: position for position, value in enumerate(values)}
@@ -142,9 +149,10 @@ class _Writer:
         )
 
     def _operator(self, node: Node, index: dict[Value, int]) -> Any:
+        self.release = max(self.release, versions.release(node))
         operator = schema.OperatorT(
             opcodeIndex=self._codes.setdefault((node.op, versions.op_version(node)), len(self._codes)),
-            inputs=[index[value] for value in node.inputs],
+            inputs=[index[value] for value in node.inputs] + [ABSENT] * builtins.lacks_bias(node),
             outputs=[index[value] for value in node.outputs],
         )
         if table := builtins.BUILTINS[node.op].options:

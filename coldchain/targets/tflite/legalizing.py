@@ -1,12 +1,16 @@
 """Turn an optimized model into LiteRT's builtin ops, or name all that stands in the way."""
 
 from collections import defaultdict
+from functools import wraps
 
 from coldchain.core.errors import UnsupportedError
 from coldchain.graph import checks, constants, decompositions, rewriting
-from coldchain.graph.ir import Model, Node
+from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewrites import cleanup, ranks
+from coldchain.graph.rewriting import Replacement, Rewrite
+from coldchain.targets.tflite import versions
 from coldchain.targets.tflite.builtins import BUILTINS, PREFIX, STORABLE
+from coldchain.targets.tflite.options import NEWEST, Profile
 from coldchain.targets.tflite.rewrites import (
     activations,
     arithmetic,
@@ -14,8 +18,11 @@ from coldchain.targets.tflite.rewrites import (
     control,
     extremes,
     fusing,
+    gpu,
+    halves,
     indexing,
     int64,
+    integral,
     lists,
     tables,
     translating,
@@ -42,31 +49,68 @@ ANY_RANK = (
 PLACES_SHOWN = 3
 
 
-def legalize(model: Model) -> None:
-    tidying = [cleanup.drop_identity, cleanup.fold_small_constants, cleanup.drop_cast, *ranks.limit_ranks(RANKS)]
+def legalize(model: Model, profile: Profile) -> None:
+    tidying = [cleanup.drop_identity, cleanup.fold_small_constants, cleanup.drop_cast, *gpu.FREE]
+    tidying += [*(gpu.NEEDED if profile.gpu or profile.integers else ()), *ranks.limit_ranks(_ranks(profile))]
     checks.untangle(model)
     control.translate_checks(model)
     tables.embed(model)
     lists.densify(model)
     rewriting.apply(model, control.REWRITES)
-    rewriting.apply(model, [*tidying, *activations.REWRITES])
-    extremes.guard(model)
+    if profile.float16:
+        halves.prevent_overflow(model)
+    rewriting.apply(model, tidying)
+    rewriting.apply(model, [*tidying, *_activations(profile)])
+    if profile.integers:
+        rewriting.apply(model, [integral.without_division, *([integral.gelu_by_logistic] if profile.micro else [])])
+        tidying += [integral.without_division, integral.as_product, integral.unguarded]
+    else:
+        extremes.guard(model, profile.gpu)
     to_builtins = [
         *tidying,
         *int64.REWRITES,
         extremes.whole_power,
         *arithmetic.REWRITES,
-        *decompositions.for_all_but(translating.OPS),
+        *decompositions.for_all_but(translating.OPS - _lacking(profile)),
         *compounds.REWRITES,
         *windows.REWRITES,
         *indexing.REWRITES,
         *translating.REWRITES,
-        *fusing.REWRITES,
+        *(_no_newer(each, profile) for each in fusing.REWRITES),
     ]
     rewriting.apply(model, to_builtins)
     control.give_outputs_their_own_tensors(model)
     rewriting.apply(model, translating.REWRITES)  # the shapes that those copies read
     _refuse_leftovers(model)
+    versions.refuse_newer(model, profile.oldest)
+
+
+def _ranks(profile: Profile) -> dict[str, int]:
+    return RANKS if profile.oldest >= versions.RANK_6_SINCE else dict.fromkeys(RANKS, 5)
+
+
+def _lacking(profile: Profile) -> set[str]:
+    return {
+        op for op, builtin in translating.RENAMED.items() if versions.RELEASES.get((builtin, 1), 0) > profile.oldest
+    }
+
+
+def _activations(profile: Profile) -> list[Rewrite]:
+    """Bounds of infinity have no place on an integer grid."""
+    usable = [each for each in activations.REWRITES if not (profile.integers and each is activations.mask_by_bounds)]
+    return [_no_newer(each, profile) for each in usable]
+
+
+def _no_newer(rule: Rewrite, profile: Profile) -> Rewrite:
+    """The rewrite, but not where it gives an op that the oldest runtime lacks."""
+
+    @wraps(rule.apply)
+    def checked(node: Node) -> Replacement:
+        results = rule.apply(node)
+        made = [results] if isinstance(results, Value) else results or ()
+        return None if any(versions.release(value.node) > profile.oldest for value in made) else results
+
+    return rule if profile.oldest == NEWEST else Rewrite(rule.ops, checked)
 
 
 def _refuse_leftovers(model: Model) -> None:

@@ -62,6 +62,19 @@ def shape(tensor: Any) -> tuple[int, ...]:
     return integers(tensor.shape if tensor.shapeSignature is None else tensor.shapeSignature)
 
 
+def scale(tensor: Any) -> tuple[float, int, str]:
+    """Of an activation, with its zero point and type. 0 if it is not quantized."""
+    grid = tensor.quantization
+    return (
+        (float(grid.scale[0]), int(grid.zeroPoint[0]), dtype(tensor)) if grid and grid.scale is not None else (0, 0, "")
+    )
+
+
+def origin(tensor: Any) -> str:
+    """The step of the source model that a tensor is named after, spelt so that its line can be added."""
+    return f"step `{re.sub(r':[0-9]+$', '', text(tensor.name))}`"
+
+
 def integers(vector: Any) -> tuple[int, ...]:
     return () if vector is None else tuple(map(int, vector))
 

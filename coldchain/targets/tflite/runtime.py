@@ -11,9 +11,10 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from coldchain.core.errors import GateError
-from coldchain.store.arrays import Array, Arrays
+from coldchain.store.arrays import Arrays
 from coldchain.targets.base import Answer, Runtime
 from coldchain.targets.tflite import MAIN_FILE
+from coldchain.targets.tflite.tensors import from_integers, to_integers
 
 
 class LiteRT(Runtime):
@@ -38,12 +39,12 @@ class LiteRT(Runtime):
         runner = self._runners[entry]
         with _in_its_own_words("run"):
             details = runner.get_input_details()
-            fed = {name: _quantized(array, details.get(name)) for name, array in inputs.items()}
+            fed = {name: to_integers(array, *_scale(details.get(name))) for name, array in inputs.items()}
             start = time.perf_counter()
             outputs = runner(**fed)
             seconds = time.perf_counter() - start
             details = runner.get_output_details()
-        return Answer({name: _dequantized(array, details[name]) for name, array in outputs.items()}, seconds)
+        return Answer({name: from_integers(array, *_scale(details[name])) for name, array in outputs.items()}, seconds)
 
     def close(self) -> None:
         self._runners = {}
@@ -57,14 +58,5 @@ def _in_its_own_words(action: str) -> Iterator[None]:
         raise GateError(f"LiteRT cannot {action} the model: {str(error).strip()}") from error
 
 
-def _quantized(array: Array, detail: dict[str, Any] | None) -> Array:
-    if detail is None or not detail["quantization"][0]:
-        return array
-    scale, zero_point = detail["quantization"]
-    limits = np.iinfo(detail["dtype"])
-    return np.asarray(np.clip(np.rint(array / scale) + zero_point, limits.min, limits.max), detail["dtype"])
-
-
-def _dequantized(array: Array, detail: dict[str, Any]) -> Array:
-    scale, zero_point = detail["quantization"]
-    return np.asarray((array.astype(np.float32) - zero_point) * scale, np.float32) if scale else array
+def _scale(detail: dict[str, Any] | None) -> tuple[float, int, str]:
+    return (*detail["quantization"], np.dtype(detail["dtype"]).name) if detail else (0, 0, "")

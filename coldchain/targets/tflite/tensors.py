@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coldchain.graph import constants
-from coldchain.graph.ir import Node, Value
+from coldchain.graph import constants, ops
+from coldchain.graph.ir import Node, Shape, Value
 from coldchain.quantization.weights import identity
 from coldchain.store.arrays import Array
 
@@ -83,6 +83,31 @@ def stored(source: Value, dtype: str, key: Hashable, read: Callable[[], Array], 
 def small(array: Array, dtype: str, grid: Grid | None = None, name: str = "") -> Value:
     """A constant that is made while writing, such as a bias or scales. It never goes to the store."""
     return encoded(Node("Const", [], [(dtype, array.shape)], {"value": array.astype(dtype)}, name), grid)
+
+
+def reshaped(x: Value, shape: Shape) -> Value:
+    """On the same grid. One size may be dynamic."""
+    if shape == x.inferred_shape:
+        return x
+    if x.op == "tfl.RESHAPE":
+        return reshaped(x.node.inputs[0], shape)
+    if payload := payload_of(x):
+        return encoded(Node(STORED, [], [(x.dtype, shape)], name=x.node.name), grid_of(x), payload)
+    sizes = ops.vector([-1 if size is None else size for size in shape])
+    return encoded(Node("tfl.RESHAPE", [x, sizes], [(x.dtype, shape)], name=x.node.name), grid_of(x))
+
+
+def to_integers(array: Array, scale: float, zero_point: int, dtype: str) -> Array:
+    """A scale of 0 stands for a tensor that is not quantized."""
+    if not scale:
+        return array
+    with np.errstate(over="ignore"):
+        steps = np.rint(array / np.float32(scale)) + zero_point
+    return np.asarray(np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
+
+
+def from_integers(array: Array, scale: float, zero_point: int, dtype: str) -> Array:
+    return np.asarray((array.astype(np.float32) - zero_point) * scale, np.float32) if scale else array
 
 
 def _payload(like: Value, dtype: str, key: Hashable, read: Callable[[], Array]) -> Payload:

@@ -158,7 +158,7 @@ class Copy:
             return None
         table, indices, axis = node.inputs[0], self._plain(node.inputs[1]), node.attrs["axis"] % node.inputs[0].rank
         if storage.block or (table.rank == 2 and storage.axes == (axis,) == (0,) and (table.shape[1] or 0) >= MIN_ROW):
-            return _embedding_lookup(node.output, self._stored(table, storage)[0], indices)
+            return embedding_lookup(node.output, self._stored(table, storage)[0], indices)
         unit = Grid(np.ones(1, np.float32))
         codes, scales = self._stored(table, storage, grid=unit)
         rows = on_grid("tfl.GATHER", [codes, indices], node.output, unit, node.attrs)
@@ -178,7 +178,7 @@ class Copy:
         return self.widened[weight, storage]
 
 
-def _embedding_lookup(result: Value, table: Value, indices: Value) -> Value:
+def embedding_lookup(result: Value, table: Value, indices: Value) -> Value:
     """EMBEDDING_LOOKUP takes a vector of int32."""
     width = table.shape[1] or 0
     ids = ops.emit("tfl.RESHAPE", [indices, ops.vector([-1])], indices.dtype, (indices.size,))

@@ -10,11 +10,12 @@ from coldchain.graph.ir import Value
 from coldchain.sources.jax.lowering import compat, dtypes, precision
 from coldchain.sources.jax.lowering.dimensions import Dimensions
 from coldchain.sources.jax.lowering.dtypes import Kind, Refusal
-from coldchain.sources.jax.lowering.interpreter import Interpreter
+from coldchain.sources.jax.lowering.interpreter import Interpreter, name_of
 from coldchain.sources.jax.lowering.precomputing import remainder
 from coldchain.sources.jax.lowering.program import Step, flatten
 from coldchain.sources.jax.lowering.rules.table import rule_for
 
+LINES_SHOWN = 3
 LOWERING = Path(__file__).parent
 NOT_AT_THE_EDGES = {
     Kind.COMPLEX: "is complex, which the formats cannot hold. Pass its real and imaginary parts.",
@@ -47,6 +48,19 @@ def lower(jaxpr: compat.Jaxpr, arguments: Sequence[Value]) -> list[Value]:
         raise UnsupportedError(f"The model cannot be converted: {refusal}.") from None
     _raise_if_any(interpreter.refusals)
     return [_as_declared(value, str(aval.dtype)) for value, aval in zip(results, jaxpr.out_avals, strict=True)]
+
+
+def lines(jaxprs: Sequence[compat.Jaxpr], names: Sequence[str]) -> dict[str, str]:
+    """Where the steps behind these nodes' names were written. A step within one of our rules has only its layer."""
+    steps = [step for jaxpr in jaxprs for step in flatten(jaxpr).all_steps()]
+    found = {}
+    for name in names:
+        layer = name.rpartition("/")[0]
+        own = [step for step in steps if name_of(step) == name]
+        own = own or [step for step in steps if layer and layer in (name_of(step), name_of(step).rpartition("/")[0])]
+        if places := list(dict.fromkeys(filter(None, (_named(step).partition(" at ")[2] for step in own)))):
+            found[name] = " or ".join(places[:LINES_SHOWN])
+    return found
 
 
 def _as_declared(value: Value, dtype: str) -> Value:

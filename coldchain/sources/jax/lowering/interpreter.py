@@ -40,7 +40,7 @@ class Interpreter:
             self.refusals.append((step, _reason(error)))
             return [site.stand_in(slot) for slot in step.results]  # go on, to report all refusals at once
         results = results if isinstance(results, list) else [results]
-        _name_new_nodes(results, step.scope or _outermost(step))
+        _name_new_nodes(results, name_of(step))
         return results
 
 
@@ -99,9 +99,11 @@ def _reason(error: Exception) -> str:
     return f"it needs a fixed size where one is dynamic ({str(error).splitlines()[0].rstrip('.')})"
 
 
-def _outermost(step: Step) -> str:
+def name_of(step: Step) -> str:
+    """Its layer or function, then its primitive. Not its line, or a new comment would make a new release."""
     *_, outermost = step.callers()
-    return str(outermost.params.get("name", outermost.name))
+    place = step.scope or str(outermost.params.get("name", outermost.name))
+    return place if place == step.name else f"{place}/{step.name}"
 
 
 def _numbered(prefix: str, items: Sequence[Lowered]) -> dict[str, Value]:

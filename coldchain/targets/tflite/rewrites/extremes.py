@@ -5,7 +5,7 @@ from collections.abc import Callable
 from coldchain.graph import bounds, constants, ops, rewriting
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.ops import elementwise, mul
-from coldchain.targets.tflite.rewrites import at_run_time
+from coldchain.targets.tflite.rewrites import at_run_time, gpu
 
 UNDELEGATED_RANK = 7
 LARGEST_ANGLE = 2.0**12
@@ -45,19 +45,19 @@ HELPED: dict[str, tuple[float, Callable[[Value], Value]]] = {
 }
 
 
-def guard(model: Model) -> None:
+def guard(model: Model, on_gpu: bool) -> None:
     for graph in [graph for root in model.roots() for graph in root.graphs()]:
-        rewriting.sweep(graph, [_helping(bounds.Analysis(graph))])  # once, as the new forms hold the same ops
+        rewriting.sweep(graph, [_helping(bounds.Analysis(graph), on_gpu)])  # once, as the new forms hold the same ops
 
 
-def _helping(found: bounds.Analysis) -> rewriting.Rewrite:
+def _helping(found: bounds.Analysis, on_gpu: bool) -> rewriting.Rewrite:
     @at_run_time(*HELPED)
     def helped(node: Node) -> Value | None:
         (x,), (limit, form) = node.inputs, HELPED[node.op]
         largest = found[x].magnitude if limit == LARGEST_ANGLE else found[x].high
         if x.dtype != "float32" or largest <= limit or (limit == LARGEST_RADICAND and _is_an_average(x)):
             return None
-        return form(x)
+        return elementwise(node.op, gpu.within_a_turn(x)) if on_gpu and limit == LARGEST_ANGLE else form(x)
 
     return helped
 

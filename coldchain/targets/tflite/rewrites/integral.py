@@ -1,0 +1,62 @@
+"""For integer-only models: forms that have integer kernels. Integers hold no NaN, so none is guarded against."""
+
+from coldchain.graph import constants, ops
+from coldchain.graph.ir import Node, Value
+from coldchain.graph.ops import mul, rebuilt
+from coldchain.graph.rewriting import Replacement
+from coldchain.targets.tflite.rewrites import at_run_time, builtin, translating
+
+UNGUARDED = {"Exp": "tfl.EXP", "Maximum": "tfl.MAXIMUM", "Minimum": "tfl.MINIMUM", "Rsqrt": "tfl.RSQRT"}
+GELU_SLOPE = 1.773  # the least largest error: 0.014, which is about half of a typical step of int8
+
+
+@at_run_time(*UNGUARDED, "Max", "Min")
+def unguarded(node: Node) -> Replacement:
+    if node.output.dtype != "float32":
+        return None
+    if node.op in UNGUARDED:
+        return rebuilt(node, node.inputs, op=UNGUARDED[node.op]).outputs
+    return translating.translate.apply(node) if node.inputs[1].dtype == "int32" else None
+
+
+@at_run_time("Square", "SquaredDifference", "Neg", "Sqrt")
+def as_product(node: Node) -> Value | None:
+    x = node.inputs[0]
+    if x.dtype != "float32":
+        return None
+    if node.op == "SquaredDifference":
+        x = ops.sub(*node.inputs)
+    return mul(x, -1 if node.op == "Neg" else builtin("tfl.RSQRT", x) if node.op == "Sqrt" else x)
+
+
+@at_run_time("RealDiv", "Div")
+def without_division(node: Node) -> Value | None:
+    """x / c = x (1 / c), x / sqrt(v) = x rsqrt(v), and x / v = x rsqrt(v)² where v cannot be negative."""
+    x, divisor = node.inputs
+    if x.dtype != "float32":
+        return None
+    if constants.is_constant(divisor):
+        return mul(x, ops.div(1, divisor))
+    if divisor.op == "Sqrt":
+        return mul(x, builtin("tfl.RSQRT", divisor.node.inputs[0]))
+    if not _is_never_negative(divisor):
+        return None
+    root = builtin("tfl.RSQRT", divisor)
+    return mul(x, mul(root, root))
+
+
+@at_run_time("tfl.GELU")
+def gelu_by_logistic(node: Node) -> Value:
+    """Neither TFLite Micro nor an NPU has GELU."""
+    x = node.inputs[0]
+    return mul(x, builtin("tfl.LOGISTIC", mul(x, GELU_SLOPE)))
+
+
+def _is_never_negative(x: Value) -> bool:
+    if (array := constants.literal(x)) is not None:
+        return bool((array >= 0).all())
+    if x.op in ("Abs", "Exp", "Relu", "Relu6", "Sigmoid", "Softmax", "Sqrt", "Square"):
+        return True
+    if x.op in ("AddV2", "Maximum"):
+        return (all if x.op == "AddV2" else any)(map(_is_never_negative, x.node.inputs))
+    return x.op in ("Max", "Mean", "Reshape", "Sum") and _is_never_negative(x.node.inputs[0])
