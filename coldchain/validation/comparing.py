@@ -53,6 +53,8 @@ class _Response:
     is_nonzero: bool = False
 
     def add(self, got: Array, want: Array) -> None:
+        if self.varies and self.is_nonzero:
+            return
         digest = hashlib.sha256(pack({"": got})).digest()
         first_digest, first_want = self.first.setdefault(want.shape, (digest, want))
         self.varies |= digest != first_digest

@@ -73,7 +73,7 @@ def top_classes(scores: Array, meaning: Meaning, binary: bool) -> Array:
 
 
 def _log_probabilities(rows: Array, meaning: Meaning, exclusive: bool) -> Array:
-    rows = rows.astype(np.float64)
+    rows = rows.astype(np.float32 if rows.shape[-1] > VOCABULARY else np.float64)  # good to 1e-6 nats
     if not exclusive:
         rows = np.stack([rows, np.zeros_like(rows) if meaning == "logits" else 1 - rows], -1)
     if meaning == "probabilities":

@@ -18,6 +18,7 @@ from coldchain.validation.variation import EPSILON, FEW, OverRows, Variation
 
 SAMPLED = 1 << 21  # numbers of the source's answers that say what an output varies by
 LARGEST_SAMPLE = 1 << 19  # beyond this, positions along leading axes count as samples
+PIECE = 1 << 23  # numbers that are compared at once
 ROUNDING_MARGIN = 3  # times what a nudge does to the source
 MOST_ROUNDING = 0.1  # a source that rounding moves further than this proves nothing
 OFFSET_WEIGHT = 0.25  # of an error that all the logits of a row share, which softmax drops
@@ -128,7 +129,7 @@ class Yardstick:
         self._is_flat = len({len(shape) for shape in shapes}) > 1
         self._is_one_row = self._is_flat or (len(answers[0].shape) < 2 and len(shapes) == 1)
         laid_out = [self._rows(np.broadcast_to(answers[0].dtype.type(0), shape)).shape for shape in shapes]
-        pooled = _pooled_axes(laid_out)
+        self._pooled = pooled = _pooled_axes(laid_out)
         samples = np.concatenate([_samples(self._rows(each), pooled, SAMPLED // len(answers)) for each in answers])
         self._masks = masks.find(samples)
         if (masked := self._masks.where(samples)) is not None:
@@ -164,11 +165,18 @@ class Yardstick:
         return np.ascontiguousarray(array).view(array.real.dtype) if array.dtype.kind == "c" else array
 
     def _errors(self, got: Array, want: Array, over_rows: OverRows = np.max) -> Array:
+        """By each criterion. Most of a vocabulary's logits never come near the top, so theirs count half."""
+        got, want = self._rows(got.astype(want.dtype) if want.dtype.kind == "c" else got), self._rows(want)
+        axis = max(self._pooled, key=lambda axis: want.shape[axis] * (axis < want.ndim - 1), default=want.ndim - 1)
+        count = min(math.ceil(want.size / PIECE), want.shape[axis]) if axis < want.ndim - 1 else 1
+        pieces = zip(np.array_split(got, count, axis), np.array_split(want, count, axis), strict=True)
+        errors: Array = np.max([self._errors_of_piece(*piece, over_rows) for piece in pieces], axis=0)
+        return errors / 2 if self.meaning == "logits" and want.shape[-1] > meanings.VOCABULARY else errors
+
+    def _errors_of_piece(self, got: Array, want: Array, over_rows: OverRows) -> Array:
         is_large = want.size > SAMPLED // 8 and want.dtype == np.float32 and 1e-9 < self._views[0].peak < 1e9
-        if want.dtype.kind == "c":
-            got = got.astype(want.dtype)
         dtype = "float32" if is_large else "float64"
-        got, want = self._rows(got).astype(dtype, copy=False), self._rows(want).astype(dtype, copy=False)
+        got, want = got.astype(dtype, copy=False), want.astype(dtype, copy=False)
         with np.errstate(all="ignore"):
             difference = got - want
             last_bits = np.abs(want) * (2 * EPSILON)

@@ -158,6 +158,15 @@ def test_kl_and_agreement(meaning):
     assert (read.kl, read.agreement) == (pytest.approx(0.2 * math.log(1.5) / 2, rel=1e-4), 0.5)
 
 
+def test_a_vocabulary_is_judged_in_pieces_and_counts_half(monkeypatch):
+    monkeypatch.setattr("coldchain.validation.measure.PIECE", 100_000)
+    want = answers(0, (1, 120, 5000))
+    got = want.copy()
+    got[1, 0, 100:] = noisy(got[1, 0, 100:], 0.2)
+    read = measured(got, want, meaning="logits")
+    assert (read.error, read.kl) == (pytest.approx(0.1, rel=0.1), pytest.approx(0.2**2 / 2 / 12, rel=0.1))
+
+
 def test_cosine_is_the_worst_rows():
     assert measured([[[1, 0], [3, 4]]], [[[1, 0], [0, 1]]], meaning="embedding").cosine == pytest.approx(0.8)
 
