@@ -344,14 +344,14 @@ def test_refuses_every_missing_op_at_once(traced, tmp_path):
     def function(x, words):
         return (
             tf.linalg.cholesky(x),
-            tf.math.real(tf.signal.fft(tf.complex(x, x))),
-            tf.equal(words, "a"),
+            tf.linalg.det(x),
+            tf.equal(words, words[::-1]),
             tf.cast(x, "uint32"),
         )
 
-    model = traced(function, {"x": floats(2, 2), "words": np.array([b"a"], object)})
+    model = traced(function, {"x": floats(2, 2), "words": np.array([b"a", b"b"], object)})
     with pytest.raises(
-        UnsupportedError, match=r"(?s)Cholesky.*Equal on strings.*FFT.*uint32 as output 'y3'.*saved_model"
+        UnsupportedError, match=r"(?s)Cholesky.*Equal on strings.*MatrixDeterminant.*uint32 as output 'y3'"
     ):
         support.write_model(model, "wasm", tmp_path)
 
