@@ -2,6 +2,7 @@
 
 from coldchain.config.schema import Config
 from coldchain.core.errors import ColdchainError, UnsupportedError
+from coldchain.pipeline import refusing
 from coldchain.pipeline.run import Run
 from coldchain.releases import destination_check
 from coldchain.sources.examples.fixing import fixed_sizes, input_shapes
@@ -25,13 +26,17 @@ def check(config: Config) -> Findings:
             sizes = fixed_sizes(config, traced)
             frozen = freeze(run, converted)
             findings[subject] = None
+            refusals = {}
             for name, target in config.targets.items():
                 try:
                     shapes = input_shapes(traced, sizes[name])
                     optimize.of(target.format)(run, frozen, converted.model, target, shapes)
                     findings[f"ops for {name}"] = None
                 except UnsupportedError as error:
-                    findings[f"ops for {name}"] = str(error)
+                    findings[f"ops for {name}"] = refusals[name] = str(error)
+            if refusals:  # the ways out follow the last one
+                *_, last = refusals
+                findings[f"ops for {last}"] = f"{refusals[last]}\n{refusing.ways_out(run, snapshot, refusals)}"
         except ColdchainError as error:
             findings[subject] = str(error)
         if config.publish:

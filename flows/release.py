@@ -10,7 +10,7 @@ from prefect.runtime import flow_run
 
 from coldchain.config import loading
 from coldchain.config.schema import Config
-from coldchain.core.errors import ColdchainError, ConfigError, GateError, explain
+from coldchain.core.errors import ColdchainError, ConfigError, GateError, UnsupportedError, explain
 from coldchain.core.records import (
     Candidate,
     Converted,
@@ -25,7 +25,7 @@ from coldchain.core.records import (
     digest_of,
 )
 from coldchain.flows import ui
-from coldchain.pipeline import summary
+from coldchain.pipeline import refusing, summary
 from coldchain.pipeline.outcome import Outcome
 from coldchain.pipeline.run import RerunFrom, Run, graph_worker
 from coldchain.sources.examples import fixing
@@ -57,7 +57,7 @@ def build(run: Run) -> Candidate:
     }
     answers = run.beside(lambda: _answers(run, snapshot, [traced, *views.values()]))
     frozen = freeze(run, converted)
-    optimized = _optimized(run, frozen, converted, traced, sizes)
+    optimized = _optimized(run, snapshot, frozen, converted, traced, sizes)
     if not run.writes_with_tensorflow:
         run.pool.rest(graph_worker(run.config))
     reference, *references = answers.result()
@@ -94,18 +94,28 @@ def _answers(run: Run, snapshot: Snapshot, views: Sequence[Traced]) -> list[Refe
 
 
 def _optimized(
-    run: Run, frozen: StoredModel, converted: Converted, traced: Traced, sizes: dict[str, dict[str, int]]
+    run: Run,
+    snapshot: Snapshot,
+    frozen: StoredModel,
+    converted: Converted,
+    traced: Traced,
+    sizes: dict[str, dict[str, int]],
 ) -> dict[str, Optimized]:
     """Once per format, and once more for each target that has other sizes or ops than the format's plain ones."""
-    made: dict[str, Optimized] = {}
-    optimized = {}
+    made: dict[str, Optimized | str] = {}
+    results = {}
     for name, target in run.config.targets.items():
         variant, shapes = FORMATS[target.format].variant(target), fixing.input_shapes(traced, sizes[name])
         if (key := digest_of(target.format, variant, shapes)) not in made:
             part = name if variant or shapes else target.format
-            made[key] = optimize.of(part)(run, frozen, converted.model, target, shapes)
-        optimized[name] = made[key]
-    return optimized
+            try:
+                made[key] = optimize.of(part)(run, frozen, converted.model, target, shapes)
+            except UnsupportedError as refusal:  # go on, to report every format's at once
+                made[key] = str(refusal)
+        results[name] = made[key]
+    if refusals := {name: result for name, result in results.items() if isinstance(result, str)}:
+        raise refusing.error(run, snapshot, refusals)
+    return {name: result for name, result in results.items() if isinstance(result, Optimized)}
 
 
 def _with_lines(run: Run, snapshot: Snapshot, traced: Traced, stopped: Validated) -> Validated:

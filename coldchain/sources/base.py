@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Literal
 
 from coldchain.config.schema import Config
 from coldchain.core.records import Reference, Snapshot, Traced
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Frontend(ABC):
     """`convert` and `reference` usually follow `trace` in one process, but must also work in a fresh one."""
 
-    worker: ClassVar[Literal["jax", "keras", "tensorflow"]]
+    worker: Literal["jax", "keras", "tensorflow"]
 
     @abstractmethod
     def trace(self, config: Config, snapshot: Snapshot) -> Traced:
@@ -33,6 +33,10 @@ class Frontend(ABC):
     def lines(self, config: Config, snapshot: Snapshot, traced: Traced, steps: Sequence[str]) -> dict[str, str]:
         """The user's lines for those of these nodes' names that have any. A saved graph has only the names."""
         return {}
+
+    def text_scopes(self, config: Config, snapshot: Snapshot) -> list[str]:
+        """The parts of the model that read strings, as `source.after` names them."""
+        return []
 
     def identity(self, snapshot: Snapshot, traced: Traced) -> object:
         """All that decides the answers of the user's own model. A digest of our conversion would hide its losses."""

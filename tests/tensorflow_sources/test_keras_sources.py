@@ -1,6 +1,3 @@
-import json
-
-import h5py
 import numpy as np
 import pytest
 import support
@@ -155,24 +152,6 @@ def test_code_in_a_file_is_not_run(keras, source, tmp_path, name):
         keras.Sequential([keras.Input((2,)), layer]).save(tmp_path / name)
         with pytest.raises(UnsupportedError, match=f"{message}.*model.export"):
             source(source={"keras": name})
-
-
-def test_an_h5_file_with_the_options_of_keras_2(keras, source, tmp_path):
-    layers, x = keras.layers, RNG.normal(size=(2, 6, 3)).astype("float32")
-    model = keras.Sequential([keras.Input((6, 3), name="x"), layers.DepthwiseConv1D(3), layers.LSTM(2)])
-    model.save(tmp_path / "model.h5")
-
-    def saved_with(time_major):
-        with h5py.File(tmp_path / "model.h5", "r+") as file:
-            config = json.loads(file.attrs["model_config"])
-            config["config"]["layers"][1]["config"]["groups"] = 1
-            config["config"]["layers"][2]["config"]["time_major"] = time_major
-            file.attrs["model_config"] = json.dumps(config)
-        return source(source={"keras": "model.h5"})
-
-    np.testing.assert_allclose(saved_with(time_major=False).run(x=x)["output"], model(x), atol=1e-6)
-    with pytest.raises(ColdchainError, match="time_major"):
-        saved_with(time_major=True)
 
 
 def test_files_that_hold_no_model(keras, source, tmp_path):

@@ -121,7 +121,7 @@ def test_tflite_takes_a_model_from_after_its_text(text_model, tf, source):
         whole.check("litert")
     scopes = whole.frontend.text_scopes(whole.config, whole.snapshot)
     assert sorted(scope.rpartition("/")[2] for scope in scopes) == ["grams", "words"]
-    assert f"after: [{', '.join(scopes)}]" in refusing.message(whole.config, {"tflite": str(refusal.value)}, scopes)
+    assert f"after: [{', '.join(scopes)}]" in refusing.advice(whole.config, {"served": str(refusal.value)}, scopes)
 
     rest = source({"x": TEXTS}, source={"keras": "model.keras", "after": scopes}).check("litert")
     passed = {name: text_model.get_layer(name)(TEXTS).numpy() for name in ("words", "grams")}

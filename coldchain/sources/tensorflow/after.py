@@ -75,6 +75,11 @@ class AfterFrontend(Frontend):
                 rest, {name: as_it_is(name, each) for name, each in traced.signatures.items()}, traced
             )
 
+    def text_scopes(self, config: Config, snapshot: Snapshot) -> list[str]:
+        from coldchain.sources.tensorflow import cutting
+
+        return cutting.text_scopes(self._back(config, snapshot))
+
     def _model(self, config: Config, snapshot: Snapshot) -> Model:
         from coldchain.graph import storage
 

@@ -87,6 +87,12 @@ class TensorFlowFrontend(Frontend):
         with fetching.opened(snapshot) as path:
             return reference.reference(self.open(path, request), bindings, traced)
 
+    def text_scopes(self, config: Config, snapshot: Snapshot) -> list[str]:
+        from coldchain.graph import storage
+        from coldchain.sources.tensorflow import cutting
+
+        return cutting.text_scopes(storage.load(self.conversion(binding.request_of(config), snapshot).model))
+
     def conversion(self, request: binding.Request, snapshot: Snapshot) -> Conversion:
         def convert() -> Conversion:
             from coldchain.graph import storage

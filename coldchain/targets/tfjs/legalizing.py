@@ -72,5 +72,4 @@ def _refuse_the_rest(model: Model, objections: dict[str, str]) -> None:
                 objections.setdefault(objection, node.name)
     if objections:
         lines = [f"  {what} (in {name})" if name else f"  {what}" for what, name in sorted(objections.items())]
-        advice = "Move these steps out of the model, or release it as `saved_model`."
-        raise UnsupportedError("\n".join(["TF.js cannot run:", *lines, advice]))
+        raise UnsupportedError("\n".join(["TF.js cannot run:", *lines]))

@@ -75,6 +75,7 @@ BUILTINS = {
     "tfl.DIV": Builtin(NUMBERS, "Div"),
     "tfl.DYNAMIC_UPDATE_SLICE": Builtin((*WIDE, "bool")),
     "tfl.EMBEDDING_LOOKUP": Builtin(("int32",)),
+    "tfl.FAKE_QUANT": Builtin(FLOAT, "FakeQuant"),
     "tfl.FILL": Builtin((*WIDE, "bool", "string"), operand=1),
     "tfl.FULLY_CONNECTED": Builtin(FLOAT, "FullyConnected"),
     "tfl.GATHER": Builtin(TEXT, "Gather"),

@@ -10,6 +10,7 @@ from coldchain.graph import constants
 from coldchain.graph.ir import Graph, Value
 from coldchain.quantization.statistics import Seen
 from coldchain.store.arrays import Array
+from coldchain.targets.tflite import trained
 from coldchain.targets.tflite.builtins import LAYERS, MOVING, RESCALING
 from coldchain.targets.tflite.tensors import Grid
 
@@ -56,7 +57,7 @@ def candidates(graph: Graph, everything: bool = False) -> list[Value]:
         if node.op in LAYERS:
             wanted |= {node.inputs[LAYERS[node.op].x], node.output}
             reached.add(node.output)
-        elif node.op in MOVING and node.inputs[0] in reached:
+        elif node.op == trained.OP or (node.op in MOVING and node.inputs[0] in reached):
             reached.add(node.output)
         elif node.op in RESCALING and all(x in reached for x in node.inputs if x.dtype == "float32"):
             wanted.add(node.output)

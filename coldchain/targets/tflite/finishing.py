@@ -5,11 +5,11 @@ import numpy as np
 from coldchain.graph import constants, ops, rewriting
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewriting import rewrite
-from coldchain.targets.tflite import tensors, versions
+from coldchain.targets.tflite import tensors, trained, versions
 from coldchain.targets.tflite.builtins import ACTIVATION, VALID, type_code
 from coldchain.targets.tflite.options import Profile
 from coldchain.targets.tflite.tensors import Grid
-from coldchain.targets.tflite.weights import embedding_lookup, like
+from coldchain.targets.tflite.weights import embedding_lookup, like, on_grid
 
 UNIT = Grid(np.ones(1, np.float32))
 SMALLEST_TABLE = 1024  # numbers
@@ -27,9 +27,15 @@ def finished(model: Model, profile: Profile) -> Model:
             return _gathered_then_scaled(node)
         return _as_convolution(node) if node.output.dtype == "int8" else _multiplied_then_scaled(node)
 
-    rewriting.apply(model, [table_lookup, for_older_runtimes])
+    rewriting.apply(model, [table_lookup, round_trip, for_older_runtimes])
     versions.refuse_newer(model, profile.oldest)
     return model
+
+
+@rewrite(trained.OP)
+def round_trip(node: Node) -> Value:
+    """A trained range among floats. The delegates have these two ops, and not that one."""
+    return like(node.output, "tfl.DEQUANTIZE", [on_grid("tfl.QUANTIZE", node.inputs, node.output, trained.grid(node))])
 
 
 @rewrite("tfl.GATHER")

@@ -14,7 +14,7 @@ from coldchain.quantization import rounding
 from coldchain.quantization.quantizer import Quantizer
 from coldchain.quantization.rounding import Storage
 from coldchain.store.arrays import Array
-from coldchain.targets.tflite import calibrating, tensors
+from coldchain.targets.tflite import calibrating, tensors, trained
 from coldchain.targets.tflite.builtins import LAYERS, MOVING, RESCALING, spelt
 from coldchain.targets.tflite.calibrating import Range
 from coldchain.targets.tflite.quantizing import FIXED_GRIDS, MAX_EDGE, MAX_RESCALING, IntegerCopy
@@ -81,6 +81,8 @@ class IntegerOnlyCopy(IntegerCopy):
         results: list[Value] | None = None
         if node.op == "tfl.CAST" and node.output.dtype == "float32":
             results = self._cast(node)
+        elif node.op == trained.OP:
+            results = [self._on(node.inputs[0], self.trained[node.output])]
         elif floats and all(constants.is_constant(x) or self._own(x) for x in floats):
             results = self._layer(node) if node.op in LAYERS else self._without_weights(node, floats)
         if results is None:
@@ -107,7 +109,7 @@ class IntegerOnlyCopy(IntegerCopy):
         offsets = constants.evaluate(bias[0]) if bias else np.zeros(channels, np.float32)
         # A channel with tiny weights gets a coarser scale, so that its bias fits in int32 and its results are not lost.
         least = np.maximum(np.abs(offsets), given.scales) / taken.scales / 2**30
-        if not (rounded := self._weights(node, least)):
+        if not (rounded := self._weights(node, np.maximum(least, self._trained_scales(node)))):
             return None
         products = rounded[1].ravel() * taken.scales
         operands = [*map(self._plain, node.inputs[:1]), rounded[0], x][: layout.bias] if layout.x else [x, rounded[0]]
@@ -164,6 +166,8 @@ class IntegerOnlyCopy(IntegerCopy):
         return tensors.grid_of(present) if present and present.dtype == dtype else self._calibrated(value, dtype)
 
     def _calibrated(self, value: Value, dtype: str = "int8") -> Grid | None:
+        if value in self.trained and dtype == "int8":
+            return self.trained[value]
         seen = self.ranges.get(value)
         return _grid(seen, dtype) if seen and value not in self.masks and seen.reach < MAX_EDGE else None
 

@@ -8,7 +8,7 @@ from coldchain.graph import checks, constants, decompositions, rewriting
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewrites import cleanup, ranks
 from coldchain.graph.rewriting import Replacement, Rewrite
-from coldchain.targets.tflite import versions
+from coldchain.targets.tflite import trained, versions
 from coldchain.targets.tflite.builtins import BUILTINS, PREFIX, STORABLE
 from coldchain.targets.tflite.options import NEWEST, Profile
 from coldchain.targets.tflite.rewrites import (
@@ -17,6 +17,7 @@ from coldchain.targets.tflite.rewrites import (
     compounds,
     control,
     extremes,
+    float64,
     fusing,
     gpu,
     halves,
@@ -54,8 +55,10 @@ def legalize(model: Model, profile: Profile) -> None:
     tidying += [*(gpu.NEEDED if profile.gpu or profile.integers else ()), *ranks.limit_ranks(_ranks(profile))]
     checks.untangle(model)
     control.translate_checks(model)
+    rewriting.apply(model, [trained.keep_range, *decompositions.larger_ops(translating.OPS)])
     tables.embed(model)
     lists.densify(model)
+    float64.narrow(model)
     rewriting.apply(model, control.REWRITES)
     if profile.float16:
         halves.prevent_overflow(model)
@@ -124,8 +127,7 @@ def _refuse_leftovers(model: Model) -> None:
         shown = ", ".join(list(filter(None, names))[:PLACES_SHOWN])
         lines.append(f"  {obstacle}" + (f" (at {shown})" if shown else ""))
     if lines:
-        advice = "Move that work out of the model, or release it as a saved_model target."
-        raise UnsupportedError("\n".join(["TFLite has no builtin kernel for:", *lines, advice]))
+        raise UnsupportedError("\n".join(["TFLite has no builtin kernel for:", *lines]))
 
 
 def _obstacle(node: Node) -> str | None:

@@ -9,7 +9,8 @@ from coldchain.graph import constants
 from coldchain.graph.ir import Graph, Node, Value
 from coldchain.quantization.quantizer import Quantizer
 from coldchain.quantization.rounding import SENTINEL
-from coldchain.targets.tflite import calibrating, hazards, tensors
+from coldchain.store.arrays import Array
+from coldchain.targets.tflite import calibrating, hazards, tensors, trained
 from coldchain.targets.tflite.builtins import LAYERS, MOVING, RESCALING
 from coldchain.targets.tflite.tensors import Grid
 from coldchain.targets.tflite.weights import Copy, is_narrow, like, on_grid
@@ -32,6 +33,7 @@ class IntegerCopy(Copy):
         self.integer_io = integer_io
         self.ranges = calibrating.ranges(graph, quantizer.seen)
         self.unsteady = self.masks | hazards.averages(graph)
+        self.trained = trained.grids(graph)
         self.integers: dict[Value, Value] = {}
 
     def steady(self) -> set[Value]:
@@ -48,7 +50,9 @@ class IntegerCopy(Copy):
         return self.integers.get(value) or self._integer(value, self._edge(name, value))
 
     def _copy(self, node: Node) -> None:
-        if result := self._static_layer(node) if node.op in LAYERS else self._between_layers(node):
+        if node.op == trained.OP:
+            self.integers[node.output] = self._integer(node.inputs[0], self.trained[node.output])
+        elif result := self._static_layer(node) if node.op in LAYERS else self._between_layers(node):
             self.integers[node.output] = result
         else:
             super()._copy(node)
@@ -68,7 +72,7 @@ class IntegerCopy(Copy):
         codes, scales = self._stored(weight, storage)
         offsets = constants.evaluate(bias[0]) if bias else np.zeros(scales.size, np.float32)
         # A channel with tiny weights gets a coarser scale, so that its bias fits in int32 and its results are not lost.
-        least = np.maximum(np.abs(offsets), given.scales) / taken.scales / 2**30
+        least = np.maximum(np.maximum(np.abs(offsets), given.scales) / taken.scales / 2**30, self._trained_scales(node))
         if (scales.ravel() < least).any():
             codes, scales = self._stored(weight, storage, least)
         products = scales.ravel() * taken.scales
@@ -79,6 +83,9 @@ class IntegerCopy(Copy):
         if node.op == "tfl.TRANSPOSE_CONV":
             operands[0] = self._plain(operands[0])
         return on_grid(node.op, operands, node.output, given, node.attrs)
+
+    def _trained_scales(self, layer: Node) -> Array | float:
+        return trained.weight_scales(layer.inputs[1], LAYERS[layer.op].channel_axis) if self.trained else 0.0
 
     def _between_layers(self, node: Node) -> Value | None:
         """An op without weights stays in int8 if that is how its operands arrive."""
@@ -113,13 +120,15 @@ class IntegerCopy(Copy):
     def _calibrated(self, value: Value) -> Grid | None:
         """A value's grid, if 256 levels can hold it."""
         seen = self.ranges.get(value)
-        if seen is None or value in self.unsteady:
-            return None
+        if seen is None or value in self.unsteady or value in self.trained:
+            return self.trained.get(value)
         if not 1 / MAX_EDGE < seen.reach < SENTINEL:
             return None
         return seen.grid if seen.noise < _tolerated_noise(value) else None
 
     def _edge(self, name: str, value: Value) -> Grid:
+        if value in self.trained:
+            return self.trained[value]
         seen = self.ranges.get(value)
         if seen is None or value in self.masks or not 1 / MAX_EDGE < seen.reach < MAX_EDGE:
             raise UnsupportedError(

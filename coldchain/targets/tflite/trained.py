@@ -31,6 +31,11 @@ def keep_range(node: Node) -> Value | None:
     return ops.emit(OP, [x], x.dtype, x.inferred_shape, min=float(low), max=float(levels.high), numBits=8)
 
 
+def grid(node: Node) -> Grid:
+    step = (node.attrs["max"] - node.attrs["min"]) / STEPS
+    return Grid(np.array([step], np.float32), round(-node.attrs["min"] / step) - TOP - 1)
+
+
 def grids(graph: Graph) -> dict[Value, Grid]:
     """For what each range gives, and for what only it reads: rounding that to the range is all that is left to do."""
     nodes = graph.nodes()
@@ -39,10 +44,7 @@ def grids(graph: Graph) -> dict[Value, Grid]:
     shared: dict[tuple[float, float], Grid] = {}
     for node in reversed(nodes):
         if node.op == OP:
-            low, high = node.attrs["min"], node.attrs["max"]
-            step = (high - low) / STEPS
-            grid = Grid(np.array([step], np.float32), round(-low / step) - TOP - 1)
-            found[node.output] = shared.setdefault((low, high), grid)
+            found[node.output] = shared.setdefault((node.attrs["min"], node.attrs["max"]), grid(node))
         if node.op in (OP, *KEEPING) and node.output in found:
             found |= {x: found[node.output] for x in node.inputs if x.dtype == "float32" and uses[x] == 1}
     return found

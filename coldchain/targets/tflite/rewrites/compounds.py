@@ -1,6 +1,6 @@
 """Ops of TensorFlow sources whose kernel in LiteRT has another form."""
 
-from coldchain.graph import constants, decompositions, ops
+from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import Replacement
 from coldchain.targets.tflite.rewrites import at_run_time
@@ -22,4 +22,4 @@ def complex_from_pairs(node: Node) -> Value:
     return ops.emit("Bitcast", [pairs], node.output.dtype, node.output.shape)
 
 
-REWRITES = [*decompositions.larger_ops(()), suppress, complex_from_pairs]
+REWRITES = [suppress, complex_from_pairs]
