@@ -43,7 +43,7 @@ def find(samples: Array) -> Masks:
         below = _edge(data, may_be_added=True)
         if below is not None:
             low, data = below, data[data > below]
-        above = _edge(-data, may_be_added=False)
+        above = None if 0 <= data.min() <= data.max() <= 1 else _edge(-data, may_be_added=False)  # 1 is certainty
         if above is not None:
             high, data = -above, data[data < -above]
         if below is None and above is None:

@@ -94,7 +94,7 @@ class Survey:
                 held.append(array)
             if is_asked and len(self._distinct[name]) < 2:
                 self._distinct[name] |= _fingerprints(array)
-            if is_real and not self.fault and array.dtype.kind in "fc" and np.isnan(array).any():
+            if is_real and not self.fault and array.dtype.kind in "fc" and np.isnan(array).any() and not _has_nan(case):
                 fix = "Check the checkpoint for NaNs" + (", or give real `examples`" if origin == "random" else "")
                 self.fault = f"gives NaN in `{name}` of {self.entry} on example {case.number} ({origin}). {fix}."
 
@@ -163,6 +163,13 @@ def surveys(standard: Standard) -> dict[str, Survey]:
         entries = dict.fromkeys(case.example.entry for case in standard.cases)
         _surveyed[key] = {entry: Survey(entry, standard) for entry in entries}
     return _surveyed[key]
+
+
+def _has_nan(case: Case) -> bool:
+    """NaN may well come out where it went in."""
+    return any(
+        array.dtype.kind in "fc" and np.isnan(array).any() for array in read_arrays(case.example.inputs).values()
+    )
 
 
 def _fingerprints(array: Array) -> set[bytes]:

@@ -58,16 +58,23 @@ class Variation:
         if masked is not None:
             moved[masked] = 0
         terms = [term for each in self.channels for term in _by_channel(each, wrong, moved, live, over_rows)]
-        return np.sqrt([*terms, self._by_vector(wrong, moved), self._by_own_size(wrong, want)])
+        return np.sqrt([*terms, *self._by_position(wrong, moved), self._by_own_size(wrong, want)])
 
-    def _by_vector(self, wrong: Array, moved: Array) -> float:
-        """One token or pixel among many."""
+    def _by_position(self, wrong: Array, moved: Array) -> list[float]:
+        """Each token or pixel by its own deviation, so that a loud one hides no others; and the worst one."""
         last = self.channels[-1]
-        if wrong.ndim < 3 or last.axis != wrong.ndim - 1 or wrong.shape[-1] < FEW:
-            return 0.0
-        weights = (last.scale.min() / last.scale) ** 2 / wrong.shape[-1]
-        weights = np.broadcast_to(weights, wrong.shape[-1:]).astype(wrong.dtype)
-        return float((wrong @ weights / np.maximum(moved @ weights, last.scale.min() ** 2)).max()) / SPOT**2
+        width = len(last.scale) if last.axis else 1
+        if width > 1:
+            floor = last.scale.min() ** 2
+            weights = (floor / last.scale**2 / width).astype(wrong.dtype)
+            wrong, moved = (np.moveaxis(each, last.axis, -1) @ weights for each in (wrong, moved))
+        else:
+            floor = last.scale[:, None] ** 2
+        ratios = wrong.reshape(len(wrong), -1) / np.maximum(moved.reshape(len(moved), -1), floor)
+        if ratios.shape[1] < 2:
+            return [0.0, 0.0]
+        mean = float(ratios.mean(1).max()) if ratios.shape[1] * width >= FEW else 0.0
+        return [mean, float(ratios.max()) / SPOT**2 if width >= FEW else 0.0]
 
     def _by_own_size(self, wrong: Array, want: Array) -> float:
         """A quiet row among loud ones. The fewer numbers it has, the more often it is small by chance."""

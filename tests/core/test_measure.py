@@ -74,6 +74,22 @@ def test_large_channels_hide_nothing_on_any_axis(axis, large, ratio, seed):
     assert measured(noisy(want, 0.01 * scale), want).error < 0.03
 
 
+@pytest.mark.parametrize("shape", [(1, None, 16), (1, None, 3), (1, 6, None), (2, None)])
+def test_a_loud_position_on_a_dynamic_axis_hides_nothing(shape):
+    want = [answers(length, [size or length for size in shape], 1)[0] for length in (30, 40, 50)]
+    scales = [np.ones_like(each) for each in want]
+    for scale in scales:
+        np.moveaxis(scale, shape.index(None), 0)[:2] = 1000
+    want = [each * scale for each, scale in zip(want, scales, strict=True)]
+    assert measure([noisy(each, 0.17) for each in want], want).error > 0.1
+    assert measure([noisy(each, 0.01 * scale) for each, scale in zip(want, scales, strict=True)], want).error < 0.03
+
+
+def test_certainty_is_no_mask():
+    logits = answers(0, (16, 5)) + 25 * np.eye(5)[np.arange(16) % 5]
+    assert measured(softmax(noisy(logits, 0.3)), softmax(logits)).error < 1e-3
+
+
 def test_rare_scores_beside_boxes():
     boxes, scores = 320 + 100 * answers(0, (1, 500, 4)), 1 / (1 + np.exp(12 - 3 * answers(1, (1, 500, 20))))
     want = np.concatenate([boxes, scores], -1)
