@@ -1,8 +1,17 @@
+import time
+from contextlib import suppress
+
+from coldchain.config.schema import Config
+from coldchain.core.errors import ColdchainError, TransientError
 from coldchain.core.records import Candidate, Published
 from coldchain.pipeline import summary
-from coldchain.releases import accuracy, publishing
+from coldchain.releases import accuracy, publishing, switching
 from coldchain.releases.destinations import POLICY
+from coldchain.releases.warehouse.imports import models_of
 from coldchain.tasks.stage import Step, stage
+from coldchain.workers.pool import WorkerPool, deadline
+
+MENDING_SECONDS = 120
 
 
 @stage("publish", **POLICY.model_dump(), listed=False)
@@ -16,6 +25,18 @@ def compare_with_live(step: Step, candidate: Candidate) -> Candidate:
 @stage("publish", **POLICY.model_dump())
 def publish(step: Step, candidate: Candidate) -> Published | None:
     """Upload the release and make it live. The destination is the cache: what it holds is not sent again."""
-    published = step.pool.call("plain", publishing.publish, step.config, candidate)
+    try:
+        published = step.pool.call("plain", publishing.publish, step.config, candidate)
+    except BaseException as error:
+        if models_of(step.config) and (isinstance(error, TransientError) or not isinstance(error, Exception)):
+            _mend(step.config)
+        raise
     step.was_cached = published is not None and published.status == "unchanged" and not step.redone
     return published
+
+
+def _mend(config: Config) -> None:
+    """Ctrl-C, a cancel or a timeout kills the worker, but not the BigQuery job that it started."""
+    deadline.set(time.monotonic() + MENDING_SECONDS)
+    with suppress(ColdchainError), WorkerPool() as pool:
+        pool.call("plain", switching.mend, config)

@@ -10,10 +10,11 @@ from typing import NamedTuple
 from coldchain.config.schema import Config
 from coldchain.core.errors import TransientError
 from coldchain.releases import contents
+from coldchain.releases.destinations import opened
 from coldchain.releases.destinations.base import Conflict, Destination
 from coldchain.releases.history import History, as_served, read_history, read_pointer
 from coldchain.releases.manifest import Manifest
-from coldchain.releases.warehouse.imports import imports_of, models_of
+from coldchain.releases.warehouse.imports import imports_of, models_of, possible_imports
 
 ROUNDS = 8  # of losing a race to another publisher, each of which has then made progress
 
@@ -38,15 +39,55 @@ def switch(
         stored, document = read_history(destination)
         history = decide(as_served(stored, served), served)
         manifest = uploaded if uploaded and uploaded.release == history.live else None
-        # A run under a hold leaves the live models alone, unless it has a change to finish or a lost race to mend.
+        # A run whose release waits does not check the live one, unless it has a change to finish or has lost a race.
         if history.live and manifest is None and (not uploaded or lost or history.live != served):
             manifest = contents.whole_manifest(destination, history.live)
-        with suppress(Conflict), _live_models(config, destination, manifest):
-            if history != stored:
-                destination.replace(document, history.to_json())
-            return Switch(_point(destination), served)
-        time.sleep(random.uniform(0, 0.1 * (lost + 1)))
-    raise TransientError(f"Other publishers kept changing {destination.url}. Run again when they have finished.")
+        try:
+            with _live_models(config, destination, manifest):
+                if history != stored:
+                    destination.replace(document, history.to_json())
+                history = _point(destination)
+        except Conflict:
+            time.sleep(random.uniform(0, 0.1 * (lost + 1)))
+            continue
+        except Exception:
+            with suppress(Exception):  # what was put back may itself have been overtaken
+                _follow_pointer(config, destination)
+            raise
+        _follow_pointer(config, destination)
+        return Switch(history, served)
+    raise _busy(destination)
+
+
+def mend(config: Config) -> None:
+    """After a publisher was killed: stop its BigQuery jobs, and undo those that ended all the same."""
+    from coldchain.releases.warehouse.client import BigQueryModel
+
+    for name in models_of(config).values():
+        BigQueryModel(name).await_jobs(cancel=True)
+    with opened(config) as destination:
+        _follow_pointer(config, destination)
+
+
+def _follow_pointer(config: Config, destination: Destination) -> None:
+    """BigQuery has no conditional write. So whoever changes a model or the pointer looks again, until they agree."""
+    if not models_of(config):
+        return
+    from coldchain.releases.warehouse.deploying import realigned
+
+    for _ in range(ROUNDS):
+        served = read_pointer(destination)[0]
+        manifest = contents.manifest_if_sound(destination, served)
+        imports = possible_imports(config, manifest, destination.root) if manifest else []
+        passed = read_history(destination)[0].checked
+        checked = [each.target for each in imports if f"{served} {each.name}" in passed]
+        if not realigned(imports, destination.root, checked) and read_pointer(destination)[0] == served:
+            return
+    raise _busy(destination)
+
+
+def _busy(destination: Destination) -> TransientError:
+    return TransientError(f"Other publishers kept changing {destination.url}. Run again when they have finished.")
 
 
 def _live_models(config: Config, destination: Destination, manifest: Manifest | None) -> AbstractContextManager[None]:

@@ -1,11 +1,12 @@
-"""The part of BigQuery's REST API that imports and calls models: jobs.insert, jobs.get, jobs.getQueryResults and
-models.get. It downloads a model's files from the GCS emulator and runs them in TensorFlow or LiteRT."""
+"""The part of BigQuery's REST API that imports and calls models: jobs.insert, get, list, cancel and
+getQueryResults, and models.get and patch. It runs a model's files from the GCS emulator in TensorFlow or LiteRT."""
 
 import base64
 import json
 import re
 import tempfile
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,19 @@ class Model:
     path: str = ""
     inputs: dict = None  # name: (dtype, the shape of a row)
     call: object = None
+    description: str = ""
+    created: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
+
+
+@dataclass(eq=False)
+class Job:
+    resource: dict
+    results: dict = field(default_factory=lambda: {"totalRows": "0"})
+
+    def end(self, error=None):
+        failure = error and dict(zip(("reason", "message"), error.args, strict=True))
+        status = {"state": "DONE"} | ({"errorResult": failure, "errors": [failure]} if error else {})
+        self.resource |= {"status": status, "statistics": {"endTime": str(time.time_ns() // 1_000_000)}}
 
 
 class BigQuery(Service):
@@ -49,6 +63,8 @@ class BigQuery(Service):
         self.jobs = {}
         self.statements = []
         self.job_fault = lambda sql: None  # the reason to fail a job with
+        self.cancels_in_time = True  # the service promises only to try
+        self.reported_uri = lambda path: path.removesuffix("*")  # its form is not documented
         self.distort = lambda name, outputs: outputs
 
     def answer(self, request):
@@ -56,32 +72,70 @@ class BigQuery(Service):
             return google_error(413, "requestTooLarge")
         match [request.method, *request.path.removeprefix("/bigquery/v2/projects/").split("/")]:
             case ["POST", _, "jobs"]:
-                return as_json(self._insert(json.loads(request.body)))
-            case ["GET", _, "jobs", job]:
-                return as_json(self.jobs[job][0])
-            case ["GET", _, "queries", job]:
-                resource, results = self.jobs[job]
-                return as_json({"jobReference": resource["jobReference"], "jobComplete": True, **results})
-            case ["GET", project, "datasets", dataset, "models", name]:
+                return as_json(self._insert(json.loads(request.body)).resource)
+            case ["GET", _, "jobs"]:
+                return as_json({"jobs": [job.resource for job in self.running]})
+            case [_, _, "jobs" | "queries", name, *_] if name not in self.jobs:
+                return google_error(404, "notFound", f"Not found: Job {name}")
+            case ["GET", _, "jobs", name]:
+                return as_json(self._polled(self.jobs[name]).resource)
+            case ["POST", _, "jobs", name, "cancel"]:
+                if self.cancels_in_time and self.jobs[name] in self.running:
+                    self.jobs[name].end(JobError("stopped", "Job execution was cancelled: User requested cancellation"))
+                return as_json({"job": self.jobs[name].resource})
+            case ["GET", _, "queries", name]:
+                job = self._polled(self.jobs[name])
+                state = {"jobReference": job.resource["jobReference"], "jobComplete": job not in self.running}
+                return as_json(state | (job.results if state["jobComplete"] else {}))
+            case [method, project, "datasets", dataset, "models", name]:
                 if not (model := self.models.get(f"{project}.{dataset}.{name}")):
                     return google_error(404, "notFound", f"Not found: Model {project}:{dataset}.{name}")
-                reference = {"projectId": project, "datasetId": dataset, "modelId": name}
-                runs = [{"trainingOptions": {"modelUri": model.path} if model.path else {}}]
-                return as_json({"modelReference": reference, "modelType": model.type, "trainingRuns": runs})
+                if method == "PATCH":
+                    if request.headers.get("If-Match", str(model.created)) != str(model.created):
+                        return google_error(412, "conditionNotMet")
+                    model.description = json.loads(request.body)["description"]
+                uri = model.path and self.reported_uri(model.path)
+                return as_json(
+                    {
+                        "modelReference": {"projectId": project, "datasetId": dataset, "modelId": name},
+                        "modelType": model.type,
+                        "description": model.description,
+                        "creationTime": str(model.created),
+                        "etag": str(model.created),
+                        "trainingRuns": [{"trainingOptions": {"modelUri": uri} if uri else {}}],
+                    }
+                )
         return google_error(501, "notImplemented")
 
-    def _insert(self, job):
-        query, status, results = job["configuration"]["query"], {"state": "DONE"}, {"totalRows": "0"}
+    @property
+    def running(self):
+        return [job for job in self.jobs.values() if job.resource["status"]["state"] != "DONE"]
+
+    def let_time_pass(self):
+        for job in self.running:
+            self._finish(job)
+
+    def _insert(self, resource):
+        query = resource["configuration"]["query"]
+        assert query["useLegacySql"] is False
         self.statements.append(query["query"])
+        resource["jobReference"]["location"] = "US"
+        job = self.jobs[resource["jobReference"]["jobId"]] = Job(resource | {"status": {"state": "RUNNING"}})
+        return job
+
+    def _polled(self, job):
+        """A job has no effect until it ends, and here it ends when it is asked after."""
+        if job in self.running:
+            self._finish(job)
+        return job
+
+    def _finish(self, job):
+        query = job.resource["configuration"]["query"]
         try:
-            assert query["useLegacySql"] is False
-            results = self._run(query["query"], query.get("queryParameters", [])) or results
+            job.results = self._run(query["query"], query.get("queryParameters", [])) or job.results
+            job.end()
         except JobError as error:
-            failure = dict(zip(("reason", "message"), error.args, strict=True))
-            status |= {"errorResult": failure, "errors": [failure]}
-        job["jobReference"]["location"] = "US"
-        self.jobs[job["jobReference"]["jobId"]] = job | {"status": status}, results
-        return job | {"status": {"state": "RUNNING"}}
+            job.end(error)
 
     def _run(self, sql, parameters):
         if reason := self.job_fault(sql):
@@ -120,7 +174,10 @@ class BigQuery(Service):
         if missing := model.inputs.keys() - columns.keys():
             raise JobError("invalidQuery", f"Columns {sorted(missing)} are not found in the input data")
         rows = len(next(iter(columns.values())))
-        feeds = {key: columns[key].astype(dtype).reshape(rows, *shape) for key, (dtype, shape) in model.inputs.items()}
+        for key, (_, shape) in model.inputs.items():
+            if columns[key].ndim - 1 != len(shape):
+                raise JobError("invalidQuery", f"Column {key} is not convertible to a tensor of rank {len(shape) + 1}")
+        feeds = {key: columns[key].astype(dtype) for key, (dtype, _) in model.inputs.items()}
         table = self.distort(name, model.call(feeds)) | columns
         schema = [
             {"name": key, "type": COLUMN_TYPES[array.dtype.kind], "mode": "REPEATED" if array.ndim > 1 else "NULLABLE"}
@@ -131,17 +188,22 @@ class BigQuery(Service):
 
 
 def _columns(parameter):
-    columns = {}
-    for field in parameter["parameterType"]["arrayType"]["structTypes"]:
-        cells = [row["structValues"][field["name"]] for row in parameter["parameterValue"]["arrayValues"]]
-        sql_type = field["type"].get("arrayType", field["type"])["type"]
-        read = READERS[sql_type]
-        values = [
-            [read(each["value"]) for each in cell["arrayValues"]] if "arrayValues" in cell else read(cell["value"])
-            for cell in cells
-        ]
-        columns[field["name"]] = np.array(values, object if sql_type in ("STRING", "BYTES") else None)
-    return columns
+    rows = parameter["parameterValue"]["arrayValues"]
+    return {
+        column["name"]: np.stack([_tensor(column["type"], row["structValues"][column["name"]]) for row in rows])
+        for column in parameter["parameterType"]["arrayType"]["structTypes"]
+    }
+
+
+def _tensor(kind, cell):
+    """A scalar, an ARRAY, or STRUCT<ARRAY<INT64>, ARRAY<T>>: sizes and values, as ML.DECODE_IMAGE gives them."""
+    if kind["type"] == "STRUCT":
+        sizes, values = (_tensor(each["type"], cell["structValues"][each["name"]]) for each in kind["structTypes"])
+        return values.reshape(sizes)
+    sql_type = kind.get("arrayType", kind)["type"]
+    read = READERS[sql_type]
+    values = [read(each["value"]) for each in cell["arrayValues"]] if "arrayValues" in cell else read(cell["value"])
+    return np.array(values, object if sql_type in ("STRING", "BYTES") else None)
 
 
 def _cell(array):

@@ -1,4 +1,5 @@
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,19 +12,23 @@ from coldchain.core.errors import ColdchainError, GateError, TransientError
 from coldchain.core.records import Example
 from coldchain.releases.operating import promote, rollback
 from coldchain.releases.publishing import publish
-from coldchain.releases.warehouse import checking
+from coldchain.releases.warehouse import checking, client
+from coldchain.releases.warehouse.imports import Origin
 from coldchain.store import blobs
 from coldchain.store.arrays import put_arrays
 from coldchain.store.home import scratch
 from coldchain.targets import bigquery_names
+from coldchain.tasks.publish import publish as publish_stage
 from coldchain.tensorflow.startup import import_tensorflow
 
 NAMES = {"saved": "my-project.models.saved", "lite": "my-project.models.lite"}
+SAVED = {"saved": NAMES["saved"]}
 FORMATS = {"saved": "saved_model", "lite": "tflite"}
 
 
 @pytest.fixture
 def bigquery(gcs, monkeypatch):
+    monkeypatch.setattr(client, "POLL_DELAYS", [0, 0])
     with BigQuery(gcs, datasets={"my-project.models"}) as fake:
         monkeypatch.setenv("BIGQUERY_EMULATOR_HOST", fake.url)
         yield fake
@@ -111,7 +116,7 @@ def test_an_unchanged_release_is_imported_when_bigquery_is_added_or_its_model_is
 @pytest.mark.parametrize(
     ("distort", "words"),
     [
-        (lambda scaled: {"scaled": scaled * 1.001}, "has an error of 0.001, over max_error 0.0001"),
+        (lambda scaled: {"scaled": scaled * 1.001}, "has an error of .*, over max_error 0.0001"),
         (lambda scaled: {"scaled": scaled * np.nan}, "is nan at"),
         (lambda scaled: {"scaled": scaled[:, 0]}, "has 15 values where the source model's has 30"),
         (lambda scaled: {}, "is missing"),
@@ -204,6 +209,99 @@ def test_the_reason_decides_a_retry_and_the_client_makes_none(bucket, bigquery, 
     assert sum(b"CREATE" in request.body for request in bigquery.requests) == 1
 
 
+def live_import(bigquery):
+    """The running job, if it replaces a live model."""
+    statements = [job.resource["configuration"]["query"]["query"] for job in bigquery.running]
+    return any(sql.startswith("CREATE") and "_staging_" not in sql for sql in statements)
+
+
+@pytest.mark.parametrize("cancels_in_time", [True, False])
+@pytest.mark.parametrize("lost", ["its first poll", "the answer to its insert"])
+def test_a_job_that_was_lost_sight_of_is_stopped_or_undone(bucket, bigquery, lost, cancels_in_time):
+    config = config_with(bucket, SAVED)
+    live = publish(config, scaling(2)).release
+    bigquery.cancels_in_time = cancels_in_time
+
+    def lose(request):
+        inserts = b"CREATE" in request.body and b"_staging_" not in request.body
+        if live_import(bigquery) if lost == "its first poll" else inserts and bigquery.answer(request):
+            bigquery.fault = lambda request: None
+            return google_error(503, "backendError")
+        return None
+
+    bigquery.fault = lose
+    with pytest.raises(TransientError):
+        publish(config, scaling(3))
+    bigquery.let_time_pass()
+    assert (bucket.live, releases_in(bigquery)) == (live, {NAMES["saved"]: live})
+
+
+@pytest.mark.parametrize("then", ["the run is cancelled", "another run comes"])
+def test_a_job_whose_worker_was_killed_does_not_land_later(bucket, bigquery, then, monkeypatch):
+    config = config_with(bucket, SAVED)
+    _, left = (publish(config, scaling(factor)).release for factor in (2, 3))
+    live = rollback(config).release
+    bigquery.cancels_in_time = False
+    with monkeypatch.context() as patch:  # leaves the job running, as kill -9 does
+        patch.setattr("google.cloud.bigquery.QueryJob.result", lambda *_, **__: [])
+        patch.setattr(client.BigQueryModel, "_mark", lambda *_: None)
+        origin = Origin("TENSORFLOW", f"{bucket.to}/model/{left}/saved/*")
+        client.BigQueryModel(bigquery_names.parse(NAMES["saved"])).create(origin)
+    assert live_import(bigquery)
+    if then == "another run comes":
+        publish(config, scaling(2))
+    else:
+
+        def interrupt(*_):
+            raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt):
+            publish_stage.body(SimpleNamespace(config=config, pool=SimpleNamespace(call=interrupt)), scaling(3))
+    bigquery.let_time_pass()
+    assert releases_in(bigquery) == {NAMES["saved"]: live}
+
+
+def test_an_unchanged_rerun_that_races_a_rollback_leaves_the_held_model(bucket, bigquery):
+    config = config_with(bucket, SAVED)
+    first, _ = (publish(config, scaling(factor)).release for factor in (2, 3))
+
+    def overtake(request):
+        if "/models/saved" in request.path:
+            bigquery.fault = lambda request: None
+            rollback(config)
+
+    bigquery.fault = overtake
+    publish(config, scaling(3))
+    assert (bucket.live, releases_in(bigquery)) == (first, {NAMES["saved"]: first})
+
+
+@pytest.mark.parametrize("reported", [lambda path: None, lambda path: "gs://a-copy-of-its-own/1", lambda path: path])
+def test_where_a_model_came_from_is_known_whatever_uri_is_reported(bucket, bigquery, gcs, reported):
+    config, bigquery.reported_uri = config_with(bucket, SAVED), reported
+    _, live = (publish(config, scaling(factor)).release for factor in (2, 3))
+    bigquery.statements.clear()
+    assert (publish(config, scaling(3)).status, bigquery.statements) == ("unchanged", [])
+    gcs.fault = lambda request: str(request.uploads).endswith("history.json") and google_error(403, "forbidden")
+    with pytest.raises(ColdchainError, match="Forbidden"):
+        rollback(config)
+    assert releases_in(bigquery) == {NAMES["saved"]: live}
+
+
+def test_an_account_that_may_not_list_jobs_still_releases(bucket, bigquery):
+    bigquery.fault = lambda each: (
+        each.method == "GET" and each.path.endswith("/jobs") and google_error(403, "accessDenied")
+    )
+    assert publish(config_with(bucket, SAVED), scaling(2)).status == "released"
+
+
+def test_a_target_judged_by_kl_alone_is_still_checked(bucket, bigquery):
+    plain = scaling(2)
+    lenient = plain.targets["saved"].model_copy(update={"max_error": np.inf, "max_kl": 0.1})
+    bigquery.distort = lambda name, out: out | {"scaled": out["scaled"] * np.nan}
+    with pytest.raises(GateError, match="is nan at"):
+        publish(config_with(bucket, SAVED), plain.model_copy(update={"targets": {"saved": lenient}}))
+
+
 def test_a_missing_dataset_and_a_trained_model_are_explained(bucket, bigquery):
     with pytest.raises(ColdchainError, match=r"Not found: Dataset my-project\.absent\. Create the dataset"):
         publish(config_with(bucket, {"saved": "my-project.absent.saved"}), scaling(2))
@@ -233,7 +331,7 @@ def test_rows_are_split_to_fit_a_request(bucket, bigquery, monkeypatch):
     monkeypatch.setattr(checking, "REQUEST_BYTES", 100)
     with pytest.raises(GateError, match="One row of the examples takes"):
         publish(config_with(bucket), scaling(2))
-    monkeypatch.setattr(checking, "REQUEST_BYTES", 1600)
+    monkeypatch.setattr(checking, "REQUEST_BYTES", 1800)
     assert publish(config_with(bucket), scaling(2)).status == "released"
     assert sum("ML.PREDICT" in sql for sql in bigquery.statements) == 6
 

@@ -1,21 +1,25 @@
 """The last gate: import a model under a staging name, and compare BigQuery's answers with the source model's."""
 
-from collections.abc import Iterator
+import math
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from google.cloud import bigquery
 
 from coldchain.core import progress
-from coldchain.core.differences import mismatch, relative_error
 from coldchain.core.errors import ColdchainError, GateError, TransientError
-from coldchain.core.records import Candidate
+from coldchain.core.records import Candidate, Validated
+from coldchain.graph.ir import DEFAULT_ENTRY
 from coldchain.releases.warehouse.client import BigQueryModel, MissingError
 from coldchain.releases.warehouse.imports import Import
 from coldchain.store.arrays import Array, Arrays, read_arrays
+from coldchain.validation.comparing import Comparison, summaries
+from coldchain.validation.standard import Case, Standard
 
 EXAMPLES = 4
+MOST_LEEWAY = 3
 REQUEST_BYTES = 9_000_000  # BigQuery takes 10 MB
 BYTES_PER_VALUE = 40  # as a parameter in JSON
 ROW = "coldchain_row"  # ML.PREDICT passes other columns through, and promises no order
@@ -23,35 +27,58 @@ SQL_TYPES = {"f": "FLOAT64", "i": "INT64", "u": "INT64", "b": "BOOL"}
 
 
 def check(imported: Import, release: str, candidate: Candidate) -> None:
-    budget = candidate.targets[imported.target].max_error
+    target = candidate.targets[imported.target]
+    standard = _standard(candidate, target)
+    usable = [case for case in standard.cases if case.example.origin != "probe"]
+    if not usable:
+        raise GateError(f"There is no example of {DEFAULT_ENTRY} to check BigQuery with. Add `examples` to the config.")
+    comparison = Comparison(standard)
     staging = BigQueryModel(imported.name.staging(release))
     progress.say(f"checking {imported.target} in BigQuery")
     try:
         staging.create(imported.origin)
-        for inputs, wanted in _examples(candidate):
+        for case in usable[:EXAMPLES]:
+            inputs, wanted = read_arrays(case.example.inputs), read_arrays(case.want)
             rows = _predict(staging, inputs, _row_count(inputs, wanted))
-            for output, want in wanted.items():
-                if fault := _fault(rows, output, want, budget):
-                    raise GateError(
-                        f"In BigQuery, the output {output!r} of {imported.target} {fault}. {imported.name} and the "
-                        "live release are as they were. BigQuery calls a model on any number of rows at once, so the "
-                        "first axis of each input and output should be the batch."
-                    )
+            comparison.add(case, {name: _output(imported, rows, name, want) for name, want in wanted.items()})
     finally:
         with suppress(ColdchainError):  # a leftover harms nothing, and must not hide why the check failed
             staging.drop()
+    _require_close(imported, target, comparison, len(usable))
 
 
-def _examples(candidate: Candidate) -> Iterator[tuple[Arrays, Arrays]]:
-    """Inputs and the source model's outputs, for the one signature that BigQuery calls."""
-    signatures = candidate.traced.signatures
-    entry = "serving_default" if "serving_default" in signatures else next(iter(signatures))
-    pairs = zip(candidate.traced.examples, candidate.reference.outputs, strict=True)
-    usable = [(example, outputs) for example, outputs in pairs if example.entry == entry and example.origin != "probe"]
-    if not usable:
-        raise GateError(f"There is no example of {entry} to check BigQuery with. Add `examples` to the config.")
-    for example, outputs in usable[:EXAMPLES]:
-        yield read_arrays(example.inputs), read_arrays(outputs)
+def _standard(candidate: Candidate, target: Validated) -> Standard:
+    """As in validation, for the one signature that BigQuery calls."""
+    answers = zip_longest(candidate.traced.examples, candidate.reference.outputs, candidate.reference.widened)
+    cases = [Case(number=at, example=each, want=want, widened=wide) for at, (each, want, wide) in enumerate(answers, 1)]
+    measured = (output for each in target.measurements for output in each.outputs if output.entry == DEFAULT_ENTRY)
+    return Standard(
+        cases=[case for case in cases if case.example.entry == DEFAULT_ENTRY],
+        meanings={output.output: output.meaning for output in measured},
+    )
+
+
+def _require_close(imported: Import, target: Validated, comparison: Comparison, examples: int) -> None:
+    for score in comparison.scores:
+        for name, reading in score.readings.items():
+            if reading.problem:
+                raise _stopped(imported, name, reading.problem)
+    # KL and the share of wrong ids are means, which may be higher on a few examples than on all.
+    leeway = min(examples / len(comparison.scores), MOST_LEEWAY)
+    for output in summaries(comparison.scores):
+        if output.error > target.max_error * (leeway if output.meaning == "ids" else 1):
+            over = f"has an error of {output.error:.3g}, over max_error {target.max_error:g}"
+            raise _stopped(imported, output.output, over)
+        if math.isinf(target.max_error) and target.max_kl and (output.kl or 0) > target.max_kl * leeway:
+            raise _stopped(imported, output.output, f"has a KL of {output.kl:.3g}, over max_kl {target.max_kl:g}")
+
+
+def _stopped(imported: Import, output: str, fault: str) -> GateError:
+    return GateError(
+        f"In BigQuery, the output {output!r} of {imported.target} {fault}. {imported.name} and the live release are "
+        "as they were. BigQuery calls a model on any number of rows at once, so the first axis of each input and "
+        "output should be the batch."
+    )
 
 
 def _row_count(inputs: Arrays, outputs: Arrays) -> int | None:
@@ -91,28 +118,31 @@ def _sql_type(array: Array) -> str:
 
 def _request_bytes(cell: Array) -> int:
     text = 6 * sum(map(len, cell.flat)) if cell.dtype == object else 0  # JSON may escape a byte as \u0000
-    return (cell.size + 1) * BYTES_PER_VALUE + text
+    return (cell.size + cell.ndim + 1) * BYTES_PER_VALUE + text
 
 
-def _cell(name: str, sql_type: str, cell: Array) -> bigquery.ScalarQueryParameter | bigquery.ArrayQueryParameter:
-    """BigQuery has no arrays of arrays, so a row of a tensor is flat."""
+def _cell(name: str, sql_type: str, cell: Array) -> Any:
+    """BigQuery has no arrays of arrays. It takes more axes as their sizes and the flat values, as it does images."""
     values = cell.reshape(-1).tolist()
     if sql_type == "STRING":
         values = [value.decode() for value in values]
+    if cell.ndim > 1:
+        sizes = bigquery.ArrayQueryParameter("dimensions", "INT64", list(cell.shape))
+        return bigquery.StructQueryParameter(name, sizes, bigquery.ArrayQueryParameter("values", sql_type, values))
     if cell.ndim:
         return bigquery.ArrayQueryParameter(name, sql_type, values)
     return bigquery.ScalarQueryParameter(name, sql_type, values[0])
 
 
-def _fault(rows: list[dict[str, Any]], output: str, want: Array, budget: float) -> str | None:
+def _output(imported: Import, rows: list[dict[str, Any]], output: str, want: Array) -> Array:
+    """A row's cell is a scalar, a flat array, or sizes and values."""
     cells = [row.get(output) for row in rows]
+    cells = [[*cell.values()][-1] if isinstance(cell, dict) else cell for cell in cells]
     values = [value for cell in cells for value in (cell if isinstance(cell, list) else [cell])]
     if None in values:
-        return "is missing"
+        raise _stopped(imported, output, "is missing")
     if len(values) != want.size:
-        return f"has {len(values)} values where the source model's has {want.size}"
+        raise _stopped(imported, output, f"has {len(values)} values where the source model's has {want.size}")
     if want.dtype == object:
         values = [value.encode() if isinstance(value, str) else value for value in values]
-    got = np.array(values, object if want.dtype == object else None).reshape(want.shape)
-    error = relative_error(got, want)
-    return None if error <= budget else mismatch(got, want) or f"has an error of {error:.3g}, over max_error {budget:g}"
+    return np.array(values, want.dtype if want.dtype.kind in "Of" else None).reshape(want.shape)

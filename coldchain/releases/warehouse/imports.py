@@ -8,8 +8,6 @@ from coldchain.releases.manifest import Manifest
 from coldchain.targets import bigquery_names
 from coldchain.targets.options import WarehouseTarget
 
-MODEL_TYPES = {"saved_model": "TENSORFLOW", "tflite": "TENSORFLOW_LITE"}
-
 
 class Origin(NamedTuple):
     """What BigQuery imports a model from."""
@@ -34,16 +32,27 @@ def models_of(config: Config) -> dict[str, bigquery_names.ModelName]:
     }
 
 
+def model_types() -> dict[str, str]:
+    """By format."""
+    return {"saved_model": "TENSORFLOW", "tflite": "TENSORFLOW_LITE"}
+
+
 def imports_of(config: Config, manifest: Manifest, folder: str) -> list[Import]:
     """`folder` is the `bucket/path` that holds the release."""
-    imports = []
+    imports = possible_imports(config, manifest, folder)
     for target, name in models_of(config).items():
-        published = manifest.targets.get(target)
-        if published is None or published.format not in MODEL_TYPES:
+        if target not in (each.target for each in imports):
             raise ColdchainError(
                 f"Release {manifest.release} has no target {target!r} that BigQuery could import as {name}. "
                 f"Name another release, or leave that model as it is with `--set targets.{target}.bigquery=null`."
             )
-        path = f"gs://{folder}/{manifest.release}/{target}/*"
-        imports.append(Import(target, name, Origin(MODEL_TYPES[published.format], path)))
     return imports
+
+
+def possible_imports(config: Config, manifest: Manifest, folder: str) -> list[Import]:
+    types = {name: model_types().get(target.format) for name, target in manifest.targets.items()}
+    return [
+        Import(target, name, Origin(model_type, f"gs://{folder}/{manifest.release}/{target}/*"))
+        for target, name in models_of(config).items()
+        if (model_type := types.get(target))
+    ]
