@@ -3,7 +3,20 @@
 from coldchain.graph import checks, rewriting
 from coldchain.graph.ir import Model
 from coldchain.graph.merging import merge_equal_nodes
-from coldchain.graph.rewrites import cleanup, layers, layout, normalizing, patterns
+from coldchain.graph.rewrites import (
+    caches,
+    cleanup,
+    gates,
+    layers,
+    layout,
+    normalizing,
+    norms,
+    patterns,
+    products,
+    rotary,
+    slices,
+    softmax,
+)
 
 SIMPLIFYING = [
     cleanup.drop_identity,
@@ -11,6 +24,7 @@ SIMPLIFYING = [
     cleanup.fold_small_constants,
     cleanup.constant_last,
     cleanup.drop_neutral_operand,
+    cleanup.drop_neutral_truth,
     cleanup.drop_infinite_bound,
     cleanup.drop_settled_select,
     cleanup.drop_copy,
@@ -27,21 +41,36 @@ SIMPLIFYING = [
     layout.reshape_before_broadcast,
     layout.drop_broadcast,
     layout.sink_broadcast,
+    slices.gather_as_slice,
+    slices.slice_at_source,
+    slices.rejoin_slices,
     layers.as_dense_layer,
 ]
 RECOGNISING = [
     patterns.relu,
     patterns.relu6,
-    patterns.softmax,
-    patterns.log_softmax,
+    *softmax.REWRITES,
     patterns.mean,
     patterns.average_pool,
+    norms.square,
+    norms.reciprocal_root,
+    norms.centre_first,
+]
+CANONICAL = [
+    patterns.keep_reduced_axes,
+    norms.gain_last,
+    *rotary.REWRITES,
+    products.share_repeated_heads,
+    products.swap_flipped_operands,
 ]
 FUSING = [
     patterns.keep_reduced_axes,
     layout.sink_transposes,
+    layout.sink_transposes_past_softmax,
     layout.sink_transposes_along_axes,
     layout.absorb_transposes,
+    products.swap_flipped_operands,
+    products.scale_queries,
     layers.hoist_above_reshape,
     layers.fold_into_layer,
 ]
@@ -57,7 +86,13 @@ def optimize(model: Model) -> None:
     """After Grappler, with the weights bound."""
     merge_equal_nodes(model)
     rewriting.apply(model, SIMPLIFYING + RECOGNISING)  # before anything moves that the patterns look for
+    rewriting.once(model, [gates.gelu])
+    caches.shorten_chains(model, SIMPLIFYING)
+    merge_equal_nodes(model)
+    rewriting.apply(model, SIMPLIFYING + CANONICAL)
+    merge_equal_nodes(model)
     rewriting.apply(model, SIMPLIFYING + FUSING)
+    rewriting.apply(model, [*SIMPLIFYING, layout.merge_moves, layout.sink_reshapes, *FUSING])  # once they have met
     rewriting.apply(model, [*SIMPLIFYING, layers.pad_without_sentinel])  # once what feeds a pool is in sight
     merge_equal_nodes(model)
     checks.drop_settled(model)

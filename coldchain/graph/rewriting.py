@@ -72,6 +72,12 @@ def apply(target: Model | Graph, rewrites: Sequence[Rewrite]) -> None:
         verifying.after(",".join(sorted(applied)), target)
 
 
+def once(model: Model, rewrites: Sequence[Rewrite]) -> None:
+    """For rewrites that would apply to their own results again."""
+    for graph in [graph for root in model.roots() for graph in root.graphs()]:
+        sweep(graph, rewrites)
+
+
 def sweep(graph: Graph, rewrites: Sequence[Rewrite]) -> set[str]:
     """Visit each node of one graph once, after its operands. Returns the names of the rewrites that applied."""
     by_op: dict[str, list[Rewrite]] = defaultdict(list)

@@ -36,6 +36,22 @@ def drop_neutral_operand(node: Node) -> Value | None:
     return None
 
 
+@rewrite("LogicalAnd", "LogicalOr")
+def drop_neutral_truth(node: Node) -> Value | None:
+    """x and true = x or false = x"""
+    for x, other in either_order(node):
+        small = other.node.inputs[0] if other.op == "BroadcastTo" else other
+        if constants.scalar(small) != (node.op == "LogicalAnd"):
+            continue
+        if x.shape == node.output.shape:
+            return x
+        x = ops.with_rank(x, node.output.rank)
+        given = ops.sizes(other) if small is other else ops.items(other.node.inputs[1], other.shape)
+        sizes = zip(ops.sizes(x), [1] * (x.rank - other.rank) + given, strict=True)
+        return ops.broadcast_to(x, [theirs if own == 1 else own for own, theirs in sizes])
+    return None
+
+
 @rewrite("Maximum", "Minimum")
 def drop_infinite_bound(node: Node) -> Value | None:
     """max(x, -inf) = min(x, inf) = x"""

@@ -75,10 +75,13 @@ def einsum(node: Node) -> Value | None:
         operands.append((x, labels))
     if len(operands) == 1:
         return ops.transpose(operands[0][0], [operands[0][1].index(label) for label in result])
-    (a, of_a), (b, of_b) = sorted(operands, key=lambda operand: constants.is_constant(operand[0]))
+    (a, of_a), (b, of_b) = sorted(
+        operands, key=lambda operand: (constants.is_constant(operand[0]), result[-1:] in operand[1])
+    )
     batch = [label for label in result if label in of_a and label in of_b]
     shared = [label for label in of_a if label in of_b and label not in result]
-    rows, columns = [label for label in of_a if label not in of_b], [label for label in of_b if label not in of_a]
+    rows = [label for label in (result if batch else of_a) if label in of_a and label not in of_b]
+    columns = [label for label in of_b if label not in of_a]
 
     def as_matrices(x: Value, labels: str, *groups: list[str]) -> Value:
         moved = ops.transpose(x, [labels.index(label) for group in (batch, *groups) for label in group])

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import either_order, rewrite, used_once
@@ -37,16 +39,17 @@ def keep_reduced_axes(node: Node) -> Value | None:
     return kept if kept.shape == node.output.shape and kept.shape.count(None) <= 1 else None
 
 
-@rewrite("RealDiv")
+@rewrite("RealDiv", "Mul")
 def mean(node: Node) -> Value | None:
     """sum(x) / n = mean(x), also with a reshape in between."""
     shaped, count = node.inputs
     total = _unshaped(shaped)
-    axes = _axes(total) if total.op == "Sum" and used_once(total) and used_once(shaped) else None
+    axes = _axes(total) if total.op == "Sum" else None
     if not axes or total.dtype != "float32" or shaped.shape != node.output.shape:
         return None
     x = total.node.inputs[0]
-    if constants.scalar(count) != (math.prod(x.shape[axis] or 0 for axis in axes) or math.nan):
+    terms = math.prod(x.shape[axis] or 0 for axis in axes) or math.nan
+    if constants.scalar(count) != (terms if node.op == "RealDiv" else float(np.float32(1 / terms))):
         return None
     average = ops.reduce("Mean", x, axes, total.node.attrs.get("keep_dims", False))
     return average if shaped is total else ops.emit("Reshape", [average, shaped.node.inputs[1]], x.dtype, shaped.shape)
@@ -62,44 +65,6 @@ def average_pool(node: Node) -> Value | None:
     return (
         average if constants.scalar(factor) == constants.scalar(count) and average.shape == node.output.shape else None
     )
-
-
-@rewrite("RealDiv")
-def softmax(node: Node) -> Value | None:
-    """e / sum(e) = softmax(x), where e = exp(x - max(x)), along the last axis."""
-    exponential, total = node.inputs
-    if exponential.op != "Exp" or _reduced_along_last_axis(total, "Sum") is not exponential:
-        return None
-    logits = _before_shift(exponential.node.inputs[0])
-    return logits and ops.elementwise("Softmax", logits)
-
-
-@rewrite("Sub")
-def log_softmax(node: Node) -> Value | None:
-    """s - log(sum(exp(s))) = log_softmax(x), where s = x - max(x), along the last axis."""
-    shifted, logarithm = node.inputs
-    exponential = _reduced_along_last_axis(logarithm.node.inputs[0], "Sum") if logarithm.op == "Log" else None
-    if exponential is None or exponential.op != "Exp" or exponential.node.inputs[0] is not shifted:
-        return None
-    logits = _before_shift(shifted)
-    return logits and ops.elementwise("LogSoftmax", logits)
-
-
-def _before_shift(shifted: Value) -> Value | None:
-    if shifted.op != "Sub" or shifted.dtype != "float32":
-        return None
-    x, largest = shifted.node.inputs
-    return x if _reduced_along_last_axis(largest, "Max") is x else None
-
-
-def _reduced_along_last_axis(kept: Value, op: str) -> Value | None:
-    """The x of `op(x, axis=-1, keepdims=True)`."""
-    reduced = _unshaped(kept)
-    if reduced.op != op:
-        return None
-    x = reduced.node.inputs[0]
-    lined_up = (1,) * (x.rank - kept.rank) + kept.shape == (*x.shape[:-1], 1)
-    return x if lined_up and _axes(reduced) == [x.rank - 1] else None
 
 
 def _unshaped(x: Value) -> Value:

@@ -1,15 +1,18 @@
 """Picking and placing elements. wasm's GatherNd copies whole rows, and is right for every type; its GatherV2,
 Reverse and StridedSlice go element by element, and the last two take every type for float32."""
 
+import math
+
 import numpy as np
 
-from coldchain.graph import constants, ops
+from coldchain.graph import blocks, constants, ops
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement, rewrite
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
 
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+NARROWEST_ROW = 8
 CLAMPS = ("Minimum", "Maximum", "SelectV2", "FloorMod", "Const", "Range")
 
 
@@ -51,6 +54,32 @@ def _take_by_batch(x: Value, indices: Value, axis: int, batch_dims: int) -> Valu
     return ops.transpose(
         picked, [*range(batch_dims), *moved, *range(batch_dims, indices.rank), *range(moved.stop, picked.rank)]
     )
+
+
+@rewrite(blocks.OP)
+def update_by_gathering(node: Node) -> Value | None:
+    """Each row is copied from the old rows or the block's. No shape depends on the place, as WebGL needs."""
+    if not (update := blocks.update_of(node.output)):
+        return None
+    x, block = update.target, update.block
+    outer = 1 + max(axis for axis, span in enumerate(update.spans) if span)
+    width = math.prod(size or 0 for size in x.shape[outer:])
+    if width < NARROWEST_ROW:
+        return update.by_selecting()
+    sizes, own = ops.sizes(x)[:outer], ops.sizes(block)[:outer]
+    inner, places = x.rank - outer, update.places()
+    new = ops.scalar(ops.product(sizes))
+    for axis, size in enumerate(sizes):
+        along = places[axis][0] if axis in places else ops.reshape(ops.count(0, size), [-1, *[1] * (x.rank - 1 - axis)])
+        new = ops.add(new, ops.mul(_without(along, inner), ops.product(own[axis + 1 :])))
+    inside = blocks.all_of(_without(check, inner) for _, check in places.values())
+    rows = ops.select(inside, new, ops.reshape(ops.count(0, ops.product(sizes)), sizes))
+    both = ops.concat([ops.reshape(x, [-1, width]), ops.reshape(block, [-1, width])], 0)
+    return ops.reshape(take(both, ops.reshape(rows, [-1]), 0), ops.sizes(x))
+
+
+def _without(column: Value, last_axes: int) -> Value:
+    return ops.reshape(column, [-1, *[1] * (column.rank - 1 - last_axes)])
 
 
 @rewrite("ReverseV2")
@@ -166,6 +195,7 @@ def _folded(bound: Value) -> list[int] | None:
 
 REWRITES = [
     *(
+        update_by_gathering,
         gather_rows,
         reverse,
         strided_slice,

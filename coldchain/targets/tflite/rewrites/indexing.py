@@ -4,7 +4,7 @@ from functools import reduce
 
 import numpy as np
 
-from coldchain.graph import constants, ops
+from coldchain.graph import blocks, constants, ops
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement
@@ -17,6 +17,12 @@ def update_row(x: Value, index: Value, row: Value) -> Value:
     start = ops.concat([ops.cast(index, "int32"), *([ops.vector([0] * row.rank)] if row.rank else [])], 0)
     block = ops.reshape(row, [*[1] * depth, *ops.sizes(row)])
     return ops.emit("tfl.DYNAMIC_UPDATE_SLICE", [x, block, start], x.dtype, x.shape)
+
+
+@at_run_time(blocks.OP)
+def update_block(node: Node) -> Value | None:
+    x, begin, _, _, block = node.inputs
+    return rebuilt(node, [x, block, begin], op="tfl.DYNAMIC_UPDATE_SLICE").output if blocks.is_update(node) else None
 
 
 @at_run_time("TensorScatterUpdate", "TensorScatterMax", "TensorScatterMin")
@@ -105,6 +111,7 @@ def narrow_indices(node: Node) -> Replacement:
 
 
 REWRITES = [
+    update_block,
     scatter_by_segments,
     reverse_one_axis_at_a_time,
     split_any_type,

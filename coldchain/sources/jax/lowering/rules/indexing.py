@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from coldchain.graph import blocks
 from coldchain.sources.jax.lowering import compat
 from coldchain.sources.jax.lowering.interpreter import Rule
 from coldchain.sources.jax.lowering.rules.base import (
@@ -191,7 +192,11 @@ def _within_row(combine: Any, row: Array, earlier: Array, next_row: Array, later
 
 def _set_or_apply(*operands: Array, update_jaxpr: Any, update_consts: Sequence[Any], **params: Any) -> Array:
     if update_jaxpr is None or list(update_jaxpr.outvars) == list(update_jaxpr.invars[1:]):
-        return _scatter(_combined(None), *operands, **params)
+        _, indices, updates = operands
+        is_one = math.prod(indices.shape[:-1]) == 1 and not params["dimension_numbers"].operand_batching_dims
+        return (_set_one_window if is_one and updates.size != 0 else partial(_scatter, _combined(None)))(
+            *operands, **params
+        )
     function = elementwise_function(update_jaxpr, update_consts)
 
     def apply(table: Array, rows: Array, *_: Any) -> Array:
@@ -212,14 +217,28 @@ def _dynamic_slice(x: Array, *starts: Array, slice_sizes: Shape) -> Array:
 def _dynamic_update_slice(x: Array, update: Array, *starts: Array) -> Array:
     if update.size == 0:
         return x
-    covered = []
-    for axis, (start, size) in enumerate(zip(starts, update.shape, strict=True)):
-        if size != x.shape[axis]:
-            source = arange(x.shape[axis]) - _clamped(start, x.shape[axis] - size)
-            nearest = _clamped(source, size - 1)
-            covered.append(along(nearest == source, axis, x.ndim))
-            update = update if size == 1 else take(update, nearest, axis)
-    return jnp.where(reduce(jnp.logical_and, covered), update, x) if covered else update
+    cut = [axis for axis in range(x.ndim) if update.shape[axis] != x.shape[axis]]
+    if not cut:
+        return update
+    begin, end = [np.int32(0)] * x.ndim, [np.int32(0)] * x.ndim
+    for axis in cut:
+        begin[axis] = _clamped(starts[axis], x.shape[axis] - update.shape[axis])
+        end[axis] = begin[axis] + int32(update.shape[axis])
+    bounds = [native("Pack", *items, shape=[x.ndim], axis=0) for items in (begin, end)]
+    return native(blocks.OP, x, *bounds, (1,) * x.ndim, update, shape=x.shape, **blocks.attributes(cut, x.ndim))
+
+
+def _set_one_window(x: Array, indices: Array, updates: Array, *, dimension_numbers: Any, mode: Any, **_: Any) -> Array:
+    """`x.at[layer, :, position].set(row)` is an update of one block, with its old values where it is out of range."""
+    numbers, sizes = dimension_numbers, iter(updates.shape[axis] for axis in dimension_numbers.update_window_dims)
+    block = updates.reshape([1 if axis in numbers.inserted_window_dims else next(sizes) for axis in range(x.ndim)])
+    starts, checks, listed = [np.int32(0)] * x.ndim, [], _as_int32(indices).ravel()
+    for place, axis in enumerate(numbers.scatter_dims_to_operand_dims):
+        starts[axis] = lax.index_in_dim(listed, place, keepdims=False)
+        checks.append(_clamped(starts[axis], x.shape[axis] - block.shape[axis]) == starts[axis])
+    if checks and mode != Mode.CLIP:
+        block = jnp.where(reduce(lax.bitwise_and, checks), block, _dynamic_slice(x, *starts, slice_sizes=block.shape))
+    return _dynamic_update_slice(x, block, *starts)
 
 
 def _scattering(merge: Merge) -> Rule:

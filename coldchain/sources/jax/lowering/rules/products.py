@@ -22,6 +22,30 @@ def complex_product(product: Callable[[Array, Array], Array], a: Array, b: Array
     return lax.complex(real, product(jnp.real(a), jnp.imag(b)) + product(jnp.imag(a), jnp.real(b)))
 
 
+def _arranged(lhs: Array, rhs: Array, *, dimension_numbers: Any, **params: Any) -> Array:
+    """An einsum may put either operand first. Attention ends as [batch, head, group x query, key] whichever it does."""
+    summed, batch = dimension_numbers
+    operands = [lhs, rhs]
+    free = [
+        [axis for axis in range(x.ndim) if axis not in (*summed[side], *batch[side])] for side, x in enumerate(operands)
+    ]
+    if not batch[0] or not all((*summed, *free)):
+        return _dot_general(lhs, rhs, dimension_numbers=dimension_numbers, **params)
+    both_flipped = max(free[0]) > max(summed[0]) and max(summed[1]) > max(free[1])
+    keys_first = len(free[1]) > len(free[0]) and max(summed[1]) > max(free[1])
+    left, right = (1, 0) if both_flipped or keys_first else (0, 1)
+    x, rows = operands[left], free[left]
+    if len(rows) == 2 and list(batch[left]) != list(range(len(batch[left]))):  # it is transposed in any case
+        rows = sorted(rows, key=lambda axis: math.inf if is_dynamic(x.shape[axis]) else x.shape[axis])
+    moved = dict(zip(free[left], rows, strict=True))
+    x = x.transpose([moved.get(axis, axis) for axis in range(x.ndim)])
+    numbers = (summed[left], summed[right]), (batch[left], batch[right])
+    product = _dot_general(x, operands[right], dimension_numbers=numbers, **params)
+    have = [*((left, axis) for axis in rows), *((right, axis) for axis in free[right])]
+    count = len(batch[0])
+    return product.transpose(*range(count), *(count + have.index(axis) for axis in sorted(have)))
+
+
 def _dot_general(lhs: Array, rhs: Array, *, dimension_numbers: Any, preferred_element_type: Any, **_: Any) -> Array:
     dtype = preferred_element_type or jnp.result_type(lhs, rhs)
     (lhs_summed, rhs_summed), (lhs_batch, rhs_batch) = dimension_numbers
@@ -92,4 +116,4 @@ def _ragged_dot(lhs: Array, rhs: Array, sizes: Array, *, ragged_dot_dimension_nu
     return lax.reduce_sum(jnp.where(((rows >= ends - sizes) & (rows < ends))[..., None], products, 0), [1])
 
 
-NUMBERS: dict[str, Rule] = {"dot_general": in_jax(_dot_general), "ragged_dot_general": in_jax(_ragged_dot)}
+NUMBERS: dict[str, Rule] = {"dot_general": in_jax(_arranged), "ragged_dot_general": in_jax(_ragged_dot)}
