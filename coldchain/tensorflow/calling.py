@@ -45,7 +45,7 @@ def run_session(session: Any, fetches: dict[str, str], feeds: Arrays) -> Arrays:
 def own_words(error: Exception) -> str:
     """TensorFlow's message without its stack of Python frames."""
     words = re.sub(
-        r"\{\{function_node .*?\}\}| defined at \(most recent call last\)|\[Op:.*\]|\x1b\[\d+m", "", str(error)
+        r"\{\{function_node .*?\}\} ?| defined at \(most recent call last\)|\[Op:.*\]|\x1b\[\d+m", "", str(error)
     )
     lines = [line.strip() for line in words.splitlines() if line.strip() and not line.startswith((" ", "\t"))]
     return f"{' '.join(lines)[:600].rstrip('.') or type(error).__name__}."

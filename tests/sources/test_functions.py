@@ -293,3 +293,9 @@ def test_errors_show_the_user_s_frames_and_not_ours(project, code, words):
     with pytest.raises(ColdchainError, match=words) as caught:
         project.trace(inputs=X)
     assert not any(text in str(caught.value) for text in ("coldchain/sources", "site-packages", "Traceback"))
+
+
+def test_an_error_that_passes_no_line_of_the_users_names_the_definition(project):
+    project.write("def f(x, missing):\n    return x")
+    with pytest.raises(ColdchainError, match=r"(?s)missing.*models\.py:2, where it is defined\n    def f\("):
+        project.trace(inputs={"x": {"shape": [2]}})

@@ -60,3 +60,11 @@ def test_a_module_that_cannot_be_read_is_released_as_a_saved_model_only(save, so
     source({"x": X}, source=SAVED, constraints=["axis_1 % 2 == 0"]).check()
     with pytest.raises(UnsupportedError, match=r"scatters with a function.*web"):
         source(source=SAVED, targets={"web": {"format": "tfjs"}})
+
+
+def test_an_export_in_16_bits_is_also_run_in_float32(save, tmp_path):
+    from coldchain.sources.tensorflow.saved_models import OpenedSavedModel
+
+    save(["tpu"], serving_default=lambda kernel, x: (x.astype("bfloat16") @ kernel.astype("bfloat16")).astype("f"))
+    exact = OpenedSavedModel(tmp_path / "saved").call_in_float32("serving_default", {"x": X})
+    np.testing.assert_allclose(exact["y"], X @ KERNEL, atol=1e-5)

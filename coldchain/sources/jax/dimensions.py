@@ -216,6 +216,8 @@ def _is_users_comparison(failure: ModelCodeError) -> bool:
 def _with_advice(failure: ModelCodeError, entry: Entry) -> ModelCodeError:
     if any(sign in str(failure) for sign in TRAINING_MODE_SIGNS):
         advice = "If the module is in training mode, switch that off with source.call_args, such as `{train: false}`."
+        if given := entry.model.use.call_args:
+            advice = f"The module still acts as in training with {given}. Pass that on to its dropout and batch norms."
     elif type(failure.__cause__).__name__.startswith(("Tracer", "Concretization", "NonConcrete")):
         advice = "The model must work under jax.jit: use jnp.where or lax.cond for choices that depend on values."
     elif isinstance(entry.model, Function) and isinstance(saved := entry.model.use.saved, dict):

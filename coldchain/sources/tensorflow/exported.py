@@ -1,7 +1,8 @@
 """SavedModels from jax2tf and orbax-export, which hold the JAX program as StableHLO in an `XlaCallModule`."""
 
+import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from coldchain.sources.tensorflow.binding import Need
 from coldchain.store.home import scratch
 
 CALL = "XlaCallModule"
-WIDE = ("int64", "uint64", "float64", "complex128")
 
 
 def read_modules(entry: Graph) -> tuple[list[Need], list[str]]:
@@ -45,9 +45,9 @@ def read_modules(entry: Graph) -> tuple[list[Need], list[str]]:
 
 
 @contextmanager
-def runnable(folder: Path, meta_graph: Any) -> Iterator[Path]:
+def runnable(folder: Path, meta_graph: Any, is_changed: bool) -> Iterator[Path]:
     """The SavedModel, or a view of it whose modules run on a CPU though they were exported for other platforms."""
-    if all(b"CPU" in platforms for platforms in _platform_lists(meta_graph)):
+    if not is_changed and all(b"CPU" in platforms for platforms in _platform_lists(meta_graph)):
         yield folder
         return
     saved = SavedModel(saved_model_schema_version=1, meta_graphs=[meta_graph])
@@ -60,9 +60,30 @@ def runnable(folder: Path, meta_graph: Any) -> Iterator[Path]:
         yield view
 
 
+def widened(meta_graph: Any) -> Any | None:
+    """The same model with its modules' 16-bit arithmetic in float32, if they have any."""
+    if not _calls(meta_graph):
+        return None
+    from coldchain.sources.jax import exports
+
+    copied, has_any = copy.deepcopy(meta_graph), False
+    for attr in (node_def.attr for node_def in _calls(copied)):
+        with suppress(UnsupportedError):  # a module that cannot be read is released as it is
+            if export := exports.in_float32(attr["module"].s, tuple(map(bytes.decode, attr["platforms"].list.s))):
+                attr["module"].s, attr["version"].i = export.mlir_module_serialized, export.calling_convention_version
+                attr["platforms"].list.s[:], has_any = [b"CPU"], True
+    return copied if has_any else None
+
+
+def _calls(meta_graph: Any) -> list[Any]:
+    """But for those of gradients, which are never run."""
+    functions = meta_graph.graph_def.library.function
+    bodies = [meta_graph.graph_def.node, *(each.node_def for each in functions if "grad_fn" not in each.signature.name)]
+    return [node_def for body in bodies for node_def in body if node_def.op == CALL]
+
+
 def _platform_lists(meta_graph: Any) -> list[Any]:
-    bodies = (meta_graph.graph_def.node, *(function.node_def for function in meta_graph.graph_def.library.function))
-    calls = (node_def for body in bodies for node_def in body if node_def.op == CALL and "platforms" in node_def.attr)
+    calls = (node_def for node_def in _calls(meta_graph) if "platforms" in node_def.attr)
     return [platforms for node_def in calls if (platforms := node_def.attr["platforms"].list.s)]
 
 
@@ -83,7 +104,7 @@ def _lowered(node: Node) -> tuple[list[Value], list[str]]:
     from coldchain.sources.jax import exports, lowering
 
     module, platforms = node.attrs["module"].encode("latin-1"), tuple(node.attrs.get("platforms", ()))
-    with jax.enable_x64(any(value.dtype in WIDE for value in (*node.inputs, *node.outputs))):
+    with jax.enable_x64(exports.is_wide(value.dtype for value in (*node.inputs, *node.outputs))):
         jaxpr, constraints = exports.read(module, platforms, _specs(node))
         results = lowering.lower(jaxpr, node.inputs)
     # 16-bit floats stay widened, as every output is.

@@ -33,9 +33,11 @@ def reference(program: OpenedSource, bindings: dict[str, Binding], traced: Trace
             outputs = (program.call_in_float32 if widened else program.call)(bound.source, inputs)
         except (tf.errors.OpError, ValueError) as error:
             shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in inputs.items())
+            lacks_kernel = isinstance(error, tf.errors.NotFoundError | tf.errors.UnimplementedError)
+            fix = "TensorFlow cannot run it on a CPU, so nothing can check a release. Export it without that op."
             raise ColdchainError(
                 f"The source model fails on example {numbers.get((example.inputs, example.step))} "
-                f"({example.origin}; {shapes}): {own_words(error)} {FIXES[example.origin]}"
+                f"({example.origin}; {shapes}): {own_words(error)} {fix if lacks_kernel else FIXES[example.origin]}"
             ) from error
         kept = {name: outputs[own] for name, own in bound.outputs.items()} if outputs else {}
         specs = bound.signature.outputs

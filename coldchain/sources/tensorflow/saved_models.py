@@ -89,26 +89,40 @@ class OpenedSavedModel(OpenedSource):
         if self._stand_ins:  # only TensorFlow 2's loader gives these variables their values
             with without_grappler():
                 return call_by_name(self._loaded.signatures[signature], inputs)
+        return self._run(self._session, signature, inputs)
+
+    def call_in_float32(self, signature: str, inputs: Arrays) -> Arrays | None:
+        return self._widened_session and self._run(self._widened_session, signature, inputs)
+
+    def _run(self, session: Any, signature: str, inputs: Arrays) -> Arrays:
         found = self._signature_defs[signature]
         feeds = {found.inputs[name].name: array for name, array in inputs.items()}
-        return run_session(self._session, {name: info.name for name, info in found.outputs.items()}, feeds)
+        return run_session(session, {name: info.name for name, info in found.outputs.items()}, feeds)
 
     @cached_property
     def _session(self) -> Any:
+        return self._new_session(self._meta_graph)
+
+    @cached_property
+    def _widened_session(self) -> Any:
+        widened = None if self._stand_ins else exported.widened(self._meta_graph)
+        return widened and self._new_session(widened)
+
+    def _new_session(self, meta_graph: Any) -> Any:
         session = plain_session(tf.Graph())
-        with session.graph.as_default(), self._loading() as (folder, tags):
+        with session.graph.as_default(), self._loading(meta_graph) as (folder, tags):
             tf.compat.v1.saved_model.load(session, tags, folder, clear_devices=True)
         return session
 
     @cached_property
     def _loaded(self) -> Any:
-        with self._loading() as (folder, tags):
+        with self._loading(self._meta_graph) as (folder, tags):
             return tf.saved_model.load(folder, tags)
 
     @contextmanager
-    def _loading(self) -> Iterator[tuple[str, list[str]]]:
+    def _loading(self, meta_graph: Any) -> Iterator[tuple[str, list[str]]]:
         try:
-            with exported.runnable(self._folder, self._meta_graph) as folder:
+            with exported.runnable(self._folder, meta_graph, meta_graph is not self._meta_graph) as folder:
                 yield str(folder), list(self._meta_graph.meta_info_def.tags)
         except (tf.errors.OpError, OSError, RuntimeError, ValueError) as error:
             raise ColdchainError(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from coldchain.core.errors import UnsupportedError
+from coldchain.core.errors import ColdchainError, UnsupportedError
 from coldchain.graph import ops
 from coldchain.graph.ir import Value
 from coldchain.sources.jax.lowering import compat, dtypes, precision
@@ -46,6 +46,13 @@ def lower(jaxpr: compat.Jaxpr, arguments: Sequence[Value]) -> list[Value]:
         results = interpreter.run(precision.widened(jaxpr), operands)
     except Refusal as refusal:  # of a constant, which belongs to no step
         raise UnsupportedError(f"The model cannot be converted: {refusal}.") from None
+    except (AssertionError, TypeError, ValueError, LookupError) as error:
+        if not interpreter.failed:
+            raise
+        raise ColdchainError(
+            f"Converting {_named(interpreter.failed[0])} failed ({type(error).__name__}: {error}). This is a fault in "
+            "coldchain or JAX. Fixed sizes in `inputs`, or another way to write that line, may avoid it."
+        ) from error
     _raise_if_any(interpreter.refusals)
     return [_as_declared(value, str(aval.dtype)) for value, aval in zip(results, jaxpr.out_avals, strict=True)]
 

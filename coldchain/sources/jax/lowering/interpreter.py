@@ -24,6 +24,7 @@ class Interpreter:
     rule_for: Callable[[Step], Rule]
     dimensions: Dimensions
     refusals: list[tuple[Step, str]] = field(default_factory=list)
+    failed: list[Step] = field(default_factory=list)  # where a rule raised what it should not, innermost first
     traces: dict[Any, compat.Jaxpr] = field(default_factory=dict)  # of rules that are written in JAX
 
     def run(self, jaxpr: compat.Jaxpr, operands: Sequence[Lowered], caller: Step | None = None) -> list[Lowered]:
@@ -39,6 +40,9 @@ class Interpreter:
         except (Refusal, jax.errors.InconclusiveDimensionOperation) as error:
             self.refusals.append((step, _reason(error)))
             return [site.stand_in(slot) for slot in step.results]  # go on, to report all refusals at once
+        except Exception:
+            self.failed.append(step)
+            raise
         results = results if isinstance(results, list) else [results]
         _name_new_nodes(results, name_of(step))
         return results

@@ -12,7 +12,7 @@ REASONS = {
     ),
     "it calls TensorFlow; write the function in JAX, or release the whole model from a SavedModel": "call_tf",
     "it is a custom kernel; use the plain JAX form of the function": (
-        "call_exported core_map cudnn_fusion ffi_call pallas_call scaled_dot scaled_matmul "
+        "core_map cudnn_fusion ffi_call pallas_call scaled_dot scaled_matmul "
         "scaled_matmul_wrapper dot_product_attention_bwd dot_product_attention_bwd_wrapper dot_product_attention_fwd "
         "dot_product_attention_fwd_wrapper dot_product_attention_fp8_bwd dot_product_attention_fp8_bwd_wrapper "
         "dot_product_attention_fp8_fwd dot_product_attention_fp8_fwd_wrapper"
