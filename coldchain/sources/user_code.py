@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import linecache
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -75,8 +76,12 @@ def unload() -> None:
 
 
 @contextmanager
-def running(doing: str) -> Iterator[None]:
-    """Around every call into the user's code. `doing` starts the message if it fails."""
+def running(doing: str, reference: str | None = None) -> Iterator[None]:
+    """Around every call into the user's code. `doing` starts the message if it fails.
+
+    A call with the wrong arguments, or of a module made of library layers, passes no line of the user's. The message
+    then has the line that defines `reference`.
+    """
     imports, path, environment = _imports, list(sys.path), dict(os.environ)
     sys.meta_path.insert(0, imports)
     try:
@@ -84,7 +89,8 @@ def running(doing: str) -> Iterator[None]:
     except (ColdchainError, MemoryError):
         raise
     except (Exception, SystemExit) as error:
-        raise ModelCodeError(f"{doing} failed: {describe(error)}") from error
+        where = _definition(reference) if reference and not frames(error) else ""
+        raise ModelCodeError(f"{doing} failed: {describe(error)}{where}") from error
     finally:
         sys.meta_path.remove(imports)
         imports.folders += [folder for folder in sys.path if folder not in path]
@@ -135,6 +141,15 @@ def _library_folders() -> tuple[str, ...]:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), *installed]
     ours = [_OURS, _OURS.with_name("flows"), _OURS.with_name("tasks")]  # the last two lie beside it in a checkout
     return tuple(f"{folder}{os.sep}" for folder in (*folders, *ours))
+
+
+def _definition(reference: str) -> str:
+    file, _, name = reference.rpartition(":")
+    defines = re.compile(rf"(def |class )?{re.escape(name.partition('.')[0])}\s*[(:=]")
+    found = [(number, line) for number, line in enumerate(linecache.getlines(file), 1) if defines.match(line)]
+    return "".join(
+        redact(f"\n  {file}:{number}, where it is defined\n    {line.strip()}") for number, line in found[-1:]
+    )
 
 
 def _import_file(file: Path) -> ModuleType:

@@ -22,6 +22,7 @@ class Use:
     call_args: dict[str, Any]
     uses_all_weights: bool  # no entry point names a method, so a weight that is left over is a mistake
     input_names: tuple[str, ...] = ()
+    reference: str | None = None  # FILE.py:NAME
 
 
 def needs_key(function: Any) -> bool:

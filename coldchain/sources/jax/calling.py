@@ -72,7 +72,11 @@ class Entry:
             return list(outputs.values())
 
         # Finding the variables counts too: a jitted function that it traces is not traced again.
-        with user_code.running(self.doing), jax.default_matmul_precision("highest"), noting_doubts(size_of, doubts):
+        with (
+            user_code.running(self.doing, self.model.use.reference),
+            jax.default_matmul_precision("highest"),
+            noting_doubts(size_of, doubts),
+        ):
             if self._variables is None:
                 self._variables = self.model.variables(self._arguments, inputs)
             tensors = [tensor for tensor in tensors_of(self._variables) if tensor not in self._known]

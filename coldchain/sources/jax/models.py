@@ -60,7 +60,10 @@ def load(config: Config, saved: Tree, snapshot: Snapshot) -> dict[str, Adapter]:
         method = entry.method or (source.method if inherits else None)
         call_args = entry.call_args if entry.call_args is not None else source.call_args if inherits else {}
         models[name] = kind(
-            target, Use(saved, source.select, method, call_args, uses_all_weights and not is_own, tuple(entry.inputs))
+            target,
+            Use(
+                saved, source.select, method, call_args, uses_all_weights and not is_own, tuple(entry.inputs), reference
+            ),
         )
     return models
 
@@ -91,7 +94,7 @@ def _built(
     if args and is_module and not is_own:
         raise ConfigError(f"{short} is a module that is already built, so source.args would be ignored. Remove them.")
     is_factory = args is not None and callable(thing) and not is_module and (not is_own or _accepts(thing, args))
-    with user_code.running(f"Building {short}"):
+    with user_code.running(f"Building {short}", reference):
         if library == "nnx" or (is_factory and "flax.nnx" in sys.modules and _takes_rngs(thing)):
             from coldchain.sources.jax import nnx_modules
 
