@@ -132,4 +132,6 @@ def test_mixed_precision_keeps_the_layer_at_fault(project):
 
 def test_a_path_for_exactly_one_size_is_noticed(project):
     (project.folder / "model.py").write_text("def classify(weights, x):\n    return -x if x.shape[0] == 7 else x\n")
-    assert "over max_error" in project.run("targets={phone: {format: tflite}}").error
+    error = project.run("targets={phone: {format: tflite}}").error
+    assert "another path where batch == 7" in error
+    assert "model.py:2" in error
