@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from prefect import flow
-from prefect.runtime import flow_run
 
 from coldchain.config import loading
 from coldchain.config.schema import Config
@@ -131,7 +129,7 @@ def release_config(config: Config, targets: Sequence[str], rerun_from: RerunFrom
     config = _narrowed(config, targets, publish)
     candidate: Candidate | None = None
     published: Published | None = None
-    error = live = None
+    error = compared = None
     with Run(config, rerun_from, targets) as run:
         try:
             candidate = built = build(run)
@@ -142,10 +140,10 @@ def release_config(config: Config, targets: Sequence[str], rerun_from: RerunFrom
                 published = publish_stage(run, candidate)
         except Exception as failure:
             error = explain(failure)
-        if publish and candidate and isinstance(error, GateError):
+        if published or (publish and candidate and isinstance(error, GateError)):
             with suppress(ColdchainError):
-                live = run.pool.call("plain", summary.live_manifest, config)
-    return summary.outcome(config, run.stages, candidate, published, error, live)
+                compared = run.pool.call("plain", summary.compared_manifest, config, published and published.release)
+    return summary.outcome(config, run.stages, candidate, published, error, compared)
 
 
 def release_file(
@@ -162,7 +160,7 @@ def failed(file: str, overrides: Sequence[str], error: BaseException) -> Outcome
     return Outcome(name=name, status="failed", error=str(reason), bad_config=isinstance(reason, ConfigError))
 
 
-@flow(name="release", flow_run_name=lambda: f"release {Path(flow_run.parameters['config']).stem}", persist_result=False)
+@flow(name="release", flow_run_name=ui.run_name, persist_result=False)
 def release(
     config: str,
     overrides: Sequence[str] = (),

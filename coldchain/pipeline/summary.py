@@ -1,6 +1,8 @@
 """Turn what a run did into its outcome."""
 
 from collections.abc import Iterable
+from pathlib import Path
+from tempfile import mkdtemp
 
 from coldchain.config.schema import STAGES, Config
 from coldchain.core.errors import ColdchainError, ConfigError, GateError
@@ -26,11 +28,10 @@ def require_passed(candidate: Candidate) -> None:
         raise GateError(f"{failed}\nNothing was published.")
 
 
-def live_manifest(config: Config) -> Manifest | None:
-    """What the report of a stopped release compares it with."""
+def compared_manifest(config: Config, release: str | None) -> Manifest | None:
+    """A published release's own manifest, or else the live release's, for a stopped one to be compared with."""
     with destinations.opened(config) as destination:
-        live, _ = read_pointer(destination)
-        return contents.read_manifest(destination, live) if live else None
+        return contents.manifest_if_sound(destination, release or read_pointer(destination)[0])
 
 
 def outcome(
@@ -39,7 +40,7 @@ def outcome(
     candidate: Candidate | None,
     published: Published | None,
     error: ColdchainError | None,
-    live: Manifest | None,
+    compared: Manifest | None,
 ) -> Outcome:
     url = published.url if published else None
     return Outcome(
@@ -50,19 +51,23 @@ def outcome(
         reason=published.reason if published else None,
         bad_config=isinstance(error, ConfigError),
         url=url,
-        report=f"{url}/report.html" if url else _write_local_report(config, candidate, live) if candidate else None,
+        report=_report(manifest.build(config, candidate), url, error, compared) if candidate else None,
         constraints=candidate.traced.constraints if candidate else [],
         targets=_summaries(candidate, url) if candidate else [],
         stages=sorted(stages, key=lambda ended: STAGES.index(ended.stage)),
     )
 
 
-def _write_local_report(config: Config, candidate: Candidate, live: Manifest | None) -> str:
-    """The report of a release that was stopped or not published. Returns its path."""
-    described = manifest.build(config, candidate)
-    file = home("reports", config.name) / f"{described.release}.html"
-    file.write_text(report.render(described, live, f"{config.name}/{described.release}"), encoding="utf-8")
-    return str(file)
+def _report(described: Manifest, url: str | None, error: ColdchainError | None, compared: Manifest | None) -> str:
+    """The release's own, if it was judged as in this run. Otherwise the run keeps one, which no other replaces."""
+    if url and (compared is None or compared.checks == described.checks):
+        return f"{url}/report.html"
+    prefix = f"{described.created:%Y%m%d-%H%M%S}-{described.release}-"
+    folder = Path(mkdtemp(prefix=prefix, dir=home("reports", described.name)))
+    own = report.OwnRun(str(folder / "report.html"), str(error) if error and described.passed else None)
+    (folder / "manifest.json").write_bytes(described.to_json())
+    Path(own.file).write_text(report.render(described, None if url else compared, url, own), encoding="utf-8")
+    return own.file
 
 
 def _summaries(candidate: Candidate, url: str | None) -> list[TargetSummary]:

@@ -7,7 +7,7 @@ a new `FORMAT_VERSION`. JSON has no infinite number, so an infinite error is the
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -15,9 +15,10 @@ from pydantic import AfterValidator, AwareDatetime, NonNegativeInt, StringConstr
 
 from coldchain.config.schema import Config
 from coldchain.core.errors import ColdchainError
-from coldchain.core.records import Candidate, Digest, Record, Validated, digest_of
+from coldchain.core.records import Candidate, Digest, Example, Record, Validated, digest_of
 from coldchain.core.redaction import redact
 from coldchain.core.versions import libraries
+from coldchain.store.rollouts import read_rollout
 
 FORMAT_VERSION = 1
 ID_LENGTH = 12
@@ -52,7 +53,7 @@ class Signature(Record):
 
 
 class Examples(Record):
-    by_origin: dict[str, int]  # given, random, cropped or probe
+    by_origin: dict[str, int]  # given, random, continued, cropped or probe
     held_out: int  # seen by neither calibration nor the precision search
     labelled: Digest | None = None  # of the examples that have labels: accuracies compare where it is equal
 
@@ -74,6 +75,11 @@ class OutputError(Record):
     cosine: float | None = None  # of the worst row
 
 
+class Timed(Record):
+    entry: str
+    shapes: dict[str, tuple[int, ...]]  # of its inputs, but for the state
+
+
 class Measurement(Record):
     runtime: str
     version: str
@@ -85,6 +91,8 @@ class Measurement(Record):
     outputs: list[OutputError] = []
     correct: int = 0  # rows whose top class is their label
     labelled: int = 0
+    timed: Timed | None = None  # the call that `latency_seconds` is of
+    tokens_per_second: float | None = None
 
 
 class Gate(Record):
@@ -149,10 +157,47 @@ class Target(Record):
     oldest_runtime: str
     sizes: dict[str, int] = {}  # the dynamic dimensions that it fixes
     bigquery: str | None = None
+    integer_io: bool = False
 
     @property
     def passed(self) -> bool:
         return all(gate.passed for gate in self.gates)
+
+    @property
+    def runs_in_browser(self) -> bool:
+        return self.format == "tfjs" or any(each.runtime in ("browser", "gpu") for each in self.measurements)
+
+
+class Decoding(Record):
+    entry: str
+    tokens: str
+    scores: str
+    position: str | None = None
+
+
+class State(Record):
+    feeds: dict[str, str]  # each input, and the output that feeds it on the next call
+    order: list[str]  # entry points that give the first state, and last the one that rolls it forward
+    steps: int  # the most calls of that one that were validated in a row
+    decoding: Decoding | None = None
+
+
+class SampleInput(Record):
+    shape: tuple[int, ...]
+    zeros: bool = False  # otherwise a fixed pattern
+
+
+class SampleOutput(Record):
+    shape: tuple[int, ...]
+    stride: int
+    values: list[float]  # every `stride`th
+
+
+class Sample(Record):
+    """A call that holds nothing of the examples but a shape, and the source model's answer."""
+
+    inputs: dict[str, SampleInput]
+    outputs: dict[str, SampleOutput] = {}
 
 
 class Manifest(Record):
@@ -166,6 +211,9 @@ class Manifest(Record):
     examples: Examples
     libraries: dict[str, str]
     targets: dict[RelativePath, Target]
+    checks: Digest | None = None  # of the examples and the gates that it was judged by
+    state: State | None = None
+    samples: dict[str, Sample] = {}  # by entry point
 
     @property
     def passed(self) -> bool:
@@ -205,12 +253,20 @@ def build(config: Config, candidate: Candidate) -> Manifest:
         signatures={name: Signature(**signature.model_dump()) for name, signature in traced.signatures.items()},
         constraints=traced.constraints,
         examples=Examples(
-            by_origin=dict(Counter(example.origin for example in traced.examples)),
+            by_origin=dict(
+                Counter(
+                    "continued" if example.step and example.step.made_up else example.origin
+                    for example in traced.examples
+                )
+            ),
             held_out=sum(example.held_out for example in traced.examples),
             labelled=digest_of(labelled) if labelled else None,
         ),
         libraries=libraries(),
         targets=targets,
+        checks=digest_of(traced.examples, config.model_dump(include={"targets", "meanings"})),
+        state=_state(traced.examples),
+        samples={entry: Sample(**sample.model_dump()) for entry, sample in candidate.reference.samples.items()},
     )
 
 
@@ -243,6 +299,19 @@ def _files_of(targets: Mapping[str, Target]) -> dict[str, File]:
     return {f"{name}/{path}": file for name, target in targets.items() for path, file in target.files.items()}
 
 
+def _state(examples: Sequence[Example]) -> State | None:
+    if not (step := max((each.step for each in examples if each.step), key=lambda step: step.index, default=None)):
+        return None
+    rollout = read_rollout(step.rollout)
+    entries = [call.entry for call in rollout.calls[: step.index + 1]]
+    return State(
+        feeds=rollout.state,
+        order=list(dict.fromkeys(entries)),
+        steps=entries.count(entries[-1]),
+        decoding=Decoding(**rollout.decoding.model_dump()) if rollout.decoding else None,
+    )
+
+
 def _describe(target: Validated, config: Config) -> Target:
     artifact = target.artifact
     # An estimate is of a layer's own rounding, so it does not rank against an error measured at the outputs.
@@ -269,4 +338,5 @@ def _describe(target: Validated, config: Config) -> Target:
         oldest_runtime=target.oldest_runtime,
         sizes=target.sizes,
         bigquery=getattr(config.targets.get(target.name), "bigquery", None),
+        integer_io=getattr(config.targets.get(target.name), "integer_io", False),
     )

@@ -9,7 +9,7 @@ from itertools import islice, product
 from typing import Any
 
 from coldchain.core.errors import ConfigError
-from coldchain.core.records import TensorSpec
+from coldchain.core.records import Signature, TensorSpec
 
 Sizes = dict[str, int]
 
@@ -41,6 +41,16 @@ def found_in(arrays: Mapping[str, Any], specs: Mapping[str, TensorSpec]) -> Size
     """The dynamic dimensions of one call, or of some of its inputs."""
     axes = (pair for name, x in arrays.items() for pair in zip(specs[name].shape or (), x.shape, strict=False))
     return {word: size for word, size in axes if isinstance(word, str)}
+
+
+def fixed_in(signature: Signature, fixed: Mapping[str, int]) -> Signature:
+    def specs(each: dict[str, TensorSpec]) -> dict[str, TensorSpec]:
+        return {
+            name: TensorSpec(dtype=spec.dtype, shape=spec.shape and tuple(fixed.get(str(n), n) for n in spec.shape))
+            for name, spec in each.items()
+        }
+
+    return signature.model_copy(update={"inputs": specs(signature.inputs), "outputs": specs(signature.outputs)})
 
 
 def words(text: str) -> set[str]:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from coldchain.quantization.quantizer import Scheme
     from coldchain.quantization.statistics import Statistics
     from coldchain.store.arrays import Arrays
+    from coldchain.targets.snippets import Snippet, Usage
 
 T = TypeVar("T", bound=Target)
 
@@ -186,8 +187,8 @@ class Format(ABC, Generic[T]):
         """Such as "TensorFlow.js 4.2"."""
 
     @abstractmethod
-    def snippet(self, url: str, signatures: dict[str, Signature]) -> str:
-        """Code that loads and calls the target published at `url`."""
+    def snippets(self, usage: Usage) -> list[Snippet]:
+        """Code that loads and calls a published target, and runs as it is copied."""
 
     @abstractmethod
     def describe(self, folder: Path) -> Description:

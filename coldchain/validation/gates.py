@@ -54,9 +54,11 @@ def error(evidence: Evidence) -> Verdict:
         scores = [score for seen in evidence.observations for score in seen.scores]
         excused = max((reading.excused for score in scores for reading in score.readings.values()), default=0)
         beyond = (
-            f" That leaves out {excused:.2g}, as rounding moves the source's own answers as far." if excused else ""
+            f" That leaves out {excused:.3g}, as rounding moves the source's own answers as far." if excused else ""
         )
-        return Verdict(gate="error", passed=True, detail=f"{worst:.3g}{within}.{beyond}")
+        steps = max((score.steps for score in scores), default=0)
+        rolled = f", over {steps + 1} steps on its own state" if steps else ""
+        return Verdict(gate="error", passed=True, detail=f"{worst:.3g}{within}{rolled}.{beyond}")
     observation, output = max(over, key=lambda pair: pair[1].error)
     readings = {each.example: each.readings[output.output] for each in observation.scores if each.entry == output.entry}
     example = max(readings, key=lambda number: readings[number].error)
@@ -68,6 +70,8 @@ def error(evidence: Evidence) -> Verdict:
     else:
         what = f"has an error of {output.error:.3g} of what it varies by, {limit}"
     where = f"In {observation.runtime}, output `{output.output}` of {output.entry} on example {example}"
+    if steps := next(each.steps for each in observation.scores if each.example == example):
+        where += f", after {steps} steps on its own state," if steps > 1 else ", after one step,"
     detail = f"{where} {readings[example].problem or what}. {_precision_advice(evidence, output, 'max_error')}"
     return Verdict(gate="error", passed=False, detail=detail)
 

@@ -41,7 +41,8 @@ def test_it_shows_each_target(manifest):
     assert "Oldest runtime tflite 2.3" in text
     assert "stem/kernel kept 0.006 block12/conv/kernel ≈ 0.012" in text
     assert "≈ marks an estimate" in text
-    assert f"tf.saved_model.load('{URL}/warehouse')" in text
+    assert f'tf.saved_model.load("{URL}/warehouse")' in text
+    assert '"https://storage.googleapis.com/bucket/models/birds/abc/web/model.json"' in text
     assert "random" not in text
 
 

@@ -53,10 +53,10 @@ def test_the_page_runs_the_model_on_each_backend(published):
 
     with previewing.serving(str(published), 0) as url, closing(Chromium()) as browser:
         browser.visit(url)
-        assert "Backend\nwasm\nLatency" in browser.evaluate("finished.then(() => document.body.innerText)")
+        assert "Backend\nwasm\nError" in browser.evaluate("finished.then(() => document.body.innerText)")
         for backend in ("wasm", "webgl", "cpu"):
             text = submit(backend, "[[1, 2, 3]]")
-            assert f"Backend\n{backend}\nLatency" in text
+            assert f"Backend\n{backend}\nError" in text
             assert "1, 40, 900" in text
         assert "x has 2 values, and its shape takes 3" in submit("cpu", "[1, 2]")
         requested = browser.evaluate("performance.getEntriesByType('resource').map((entry) => entry.name)")
@@ -76,6 +76,13 @@ def test_serves_a_remote_release_and_nothing_else(published):
             previewing.serving(str(published), int(url[17:-1])),
         ):
             pass
+
+
+@pytest.mark.parametrize("within", ["", "/", "/report.html", "/web", "/web/model.json", "/../latest.json"])
+def test_any_address_within_a_release_opens_it(published, within):
+    [release] = [path for path in published.iterdir() if (path / "manifest.json").exists()]
+    with previewing.serving(f"{release}{within}", 0) as url:
+        assert release.name in fetch(f"{url}release/manifest.json")
 
 
 def test_says_when_there_is_no_release(tmp_path):

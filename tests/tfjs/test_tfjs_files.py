@@ -191,13 +191,6 @@ def test_describes_a_model_and_its_oldest_runtime(tmp_path):
     assert FORMAT.oldest_runtime(tmp_path) == "TensorFlow.js 4.6"
 
 
-def test_the_snippet_runs(tmp_path):
-    write(Model({DEFAULT_ENTRY: dense(WEIGHTS[0])}), tmp_path)
-    lines = FORMAT.snippet("gs://bucket/web", FORMAT.describe(tmp_path).signatures).splitlines()
-    assert '"https://storage.googleapis.com/bucket/web/model.json"' in lines[2]
-    assert in_plain_tfjs(tmp_path, "\n".join(lines[3:]).replace("console.log", "return ")) == [[0] * 100]
-
-
 def test_our_ops_and_attributes_are_in_the_official_op_list():
     bundle = (packages.setup() / "tfjs-converter" / "index.js").read_text()
     definitions = {part.partition('"')[0]: part[:2000] for part in bundle.split('tfOpName:"')[1:]}

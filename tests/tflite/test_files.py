@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import copied
 import numpy as np
 import pytest
 import support
@@ -15,6 +16,7 @@ from coldchain.graph import ops
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model, Node
 from coldchain.store import blobs
 from coldchain.targets.base import Plan
+from coldchain.targets.snippets import Usage
 from coldchain.targets.tflite import flatbuffer
 
 X, WEIGHTS = floats(3, 128), kernel(128, 256)
@@ -146,8 +148,11 @@ def test_the_snippet_runs(options, tmp_path):
         inputs={"x0": TensorSpec(dtype="float32", shape=("batch", 128))},
         outputs={"y0": TensorSpec(dtype="float32", shape=("batch", 256))},
     )
-    exec(FORMAT.snippet(str(tmp_path), {DEFAULT_ENTRY: signature}), scope := {})
-    assert scope["outputs"]["y0"].shape == (1, 256)
+    shapes, integers = {DEFAULT_ENTRY: {"x0": [2, 128]}}, options.get("integer_io", False)
+    usage = Usage(f"file://{tmp_path.parent}", tmp_path.name, {DEFAULT_ENTRY: signature}, shapes, ["litert"], integers)
+    [answer] = copied.in_python(FORMAT.snippets(usage)[0].code)
+    want = np.asarray(dense(np.zeros((2, 128), np.float32))).reshape(2, 256)
+    np.testing.assert_allclose(answer, want, atol=0.1)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float32"])

@@ -1,29 +1,40 @@
-"""`report.html`: one page for a release, or for a stopped one, that needs no network and no script."""
+"""`report.html`: one page for a release, or for one run, that needs no network and no script."""
 
+import shlex
+from dataclasses import dataclass
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from coldchain.core import records
 from coldchain.core.redaction import redact
 from coldchain.core.units import error_text, size_text, time_text
 from coldchain.releases.manifest import Manifest
 from coldchain.releases.report import figures, plot
+from coldchain.releases.report.usage import usage_of
 from coldchain.targets.registry import FORMATS
 
 
-def render(manifest: Manifest, previous: Manifest | None, url: str) -> str:
-    """`url` is the release's folder; for a stopped release, where it would have gone."""
-    signatures = {name: records.Signature(**each.model_dump()) for name, each in manifest.signatures.items()}
-    folder = redact(url).rstrip("/")
+@dataclass(frozen=True)
+class OwnRun:
+    """A run that keeps its report to itself, since no release shows what it saw."""
+
+    file: str
+    failure: str | None = None  # of another kind than a gate's
+
+
+def render(manifest: Manifest, previous: Manifest | None, url: str | None, own: OwnRun | None = None) -> str:
+    """`url` is the release's folder, or None if it was not published."""
+    folder = None if url is None else redact(url).rstrip("/")
     snippets = {
-        name: FORMATS[target.format].snippet(f"{folder}/{name}" if folder else name, signatures)
+        name: [] if folder is None else FORMATS[target.format].snippets(usage_of(manifest, name, folder))
         for name, target in manifest.targets.items()
     }
     page = _templates().get_template("page.html")
     return page.render(
         manifest=manifest,
         previous=previous,
+        folder=folder,
+        own=own,
         rows=figures.rows(manifest, previous),
         plot=plot.size_against_error(manifest, previous),
         snippets=snippets,
@@ -40,4 +51,5 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters |= {"size": size_text, "time": time_text, "error": error_text, "share": figures.share}
+    templates.filters["quoted"] = shlex.quote
     return templates

@@ -8,10 +8,11 @@ from coldchain.config.schema import Config
 from coldchain.core.errors import ConfigError
 from coldchain.core.records import Blob, Example, Reference, Signature, TensorSpec, Traced
 from coldchain.sources import sizes
-from coldchain.sources.examples import making
+from coldchain.sources.examples import making, rechaining
 from coldchain.sources.examples.splitting import batch_dimension
 from coldchain.sources.sizes import Sizes
 from coldchain.store.arrays import Arrays, put_arrays, read_arrays
+from coldchain.store.rollouts import first_rollout
 from coldchain.targets.registry import FORMATS
 
 InputShapes = dict[str, dict[str, tuple[int | None, ...]]]
@@ -63,22 +64,17 @@ def input_shapes(traced: Traced, fixed: Sizes) -> InputShapes:
 
 
 def signatures(traced: Traced, fixed: Sizes) -> dict[str, Signature]:
-    def specs(each: dict[str, TensorSpec]) -> dict[str, TensorSpec]:
-        return {
-            name: TensorSpec(dtype=spec.dtype, shape=spec.shape and tuple(fixed.get(str(n), n) for n in spec.shape))
-            for name, spec in each.items()
-        }
-
-    return {
-        entry: signature.model_copy(update={"inputs": specs(signature.inputs), "outputs": specs(signature.outputs)})
-        for entry, signature in traced.signatures.items()
-    }
+    return {entry: sizes.fixed_in(signature, fixed) for entry, signature in traced.signatures.items()}
 
 
 def refitted(traced: Traced, fixed: Sizes) -> Traced:
     """Batches are cut into calls of the fixed size. Other dimensions are cropped or repeated."""
-    examples = [piece for example in traced.examples for piece, _ in _pieces(example, None, traced, fixed)]
-    return traced.model_copy(update={"examples": examples, "signatures": signatures(traced, fixed)})
+    narrowed = signatures(traced, fixed)
+    if first_rollout(traced.examples):
+        examples = rechaining.rechained(traced, narrowed, fixed)
+    else:
+        examples = [piece for example in traced.examples for piece, _ in _pieces(example, None, traced, fixed)]
+    return traced.model_copy(update={"examples": examples, "signatures": narrowed})
 
 
 def labelled(traced: Traced, reference: Reference, fixed: Sizes) -> tuple[Traced, Reference]:
@@ -119,7 +115,7 @@ def _pieces(
     labels = read_arrays(example.labels)["labels"] if example.labels and changed == {batch} else None
     for start in range(0, total if example.origin in ("given", "random") else 1, step):
         inputs = making.resized(rows(arrays, signature.inputs, start), signature.inputs, own | fixed)
-        piece: dict[str, Blob | None] = {"inputs": put_arrays(inputs), "labels": None}
+        piece: dict[str, Blob | None] = {"inputs": put_arrays(inputs), "labels": None, "step": None}
         if labels is not None and start + step <= total:
             piece["labels"] = put_arrays({"labels": np.concatenate(np.split(labels, total)[start : start + step])})
         part = answer and put_arrays(rows(read_arrays(answer), signature.outputs, start))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pydantic import model_validator
 
 from coldchain.core.errors import UnsupportedError
-from coldchain.core.records import Layer, Signature, Traced, Verdict
+from coldchain.core.records import Layer, Traced, Verdict
 from coldchain.quantization.plan import Plan
 from coldchain.targets.base import Description, Format, Runtime
 from coldchain.targets.options import WarehouseTarget
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from coldchain.graph.ir import Model
     from coldchain.quantization.quantizer import Scheme
     from coldchain.store.arrays import Arrays
+    from coldchain.targets.snippets import Snippet, Usage
 
 
 class SavedModelTarget(WarehouseTarget):
@@ -92,14 +93,10 @@ class SavedModel(Format[SavedModelTarget]):
 
         return oldest_runtime(folder)
 
-    def snippet(self, url: str, signatures: dict[str, Signature]) -> str:
-        entry, signature = next(iter(signatures.items()))
-        lines = ["import tensorflow as tf", "", f"model = tf.saved_model.load({url!r})", "inputs = {"]
-        for name, spec in signature.inputs.items():
-            shape = [1 if isinstance(size, str) else size for size in spec.shape or ()]
-            lines.append(f"    {name!r}: tf.zeros({shape}, tf.{spec.dtype}),")
-        lines += ["}", f"outputs = model.signatures[{entry!r}](**inputs)"]
-        return "\n".join([*lines, *(f"print(outputs[{name!r}])" for name in signature.outputs)])
+    def snippets(self, usage: Usage) -> list[Snippet]:
+        from coldchain.targets.snippets import Snippet, render
+
+        return [Snippet("Python", render("saved_model/snippet.jinja", usage))]
 
     def describe(self, folder: Path) -> Description:
         from coldchain.targets.saved_model.reading import describe

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from coldchain.core.records import Layer, Signature, Traced, Verdict
+from coldchain.core.records import Layer, Traced, Verdict
 from coldchain.quantization.plan import Plan
 from coldchain.targets.base import Description, Format, Runtime
 from coldchain.targets.tfjs.options import TFJSTarget
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from coldchain.graph.ir import Model
     from coldchain.quantization.quantizer import Scheme
     from coldchain.store.arrays import Arrays
+    from coldchain.targets.snippets import Snippet, Usage
 
 
 class TFJS(Format[TFJSTarget]):
@@ -75,10 +76,13 @@ class TFJS(Format[TFJSTarget]):
 
         return reading.oldest_runtime(folder)
 
-    def snippet(self, url: str, signatures: dict[str, Signature]) -> str:
-        from coldchain.targets.tfjs.snippet import snippet
+    def snippets(self, usage: Usage) -> list[Snippet]:
+        from coldchain.targets.snippets import Snippet, render
+        from coldchain.targets.tfjs import dtypes, reading
 
-        return snippet(url, signatures)
+        backend, files = next(iter(usage.runtimes), None), reading.file_names(usage.signatures)
+        code = render("tfjs/snippet.jinja", usage, backend=backend, files=files, held=dtypes.narrow)
+        return [Snippet("JavaScript", code)]
 
     def describe(self, folder: Path) -> Description:
         from coldchain.targets.tfjs import reading

@@ -2,13 +2,15 @@
 
 import json
 import math
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from coldchain.core.errors import ColdchainError, GateError
 from coldchain.core.records import Signature, TensorSpec, Verdict
+from coldchain.graph.ir import DEFAULT_ENTRY
 from coldchain.targets.base import Description
 
 MAIN_FILE = "model.json"
@@ -145,3 +147,14 @@ def _spec(tensor: Any) -> TensorSpec:
         dtype="float32" if dtype == "float" else dtype,
         shape=None if shape.get("unknownRank") else tuple("?" if size < 0 else size for size in sizes),
     )
+
+
+def file_names(entries: Iterable[str]) -> dict[str, str]:
+    first, *others = sorted(entries, key=lambda entry: entry != DEFAULT_ENTRY)
+    files = {first: MAIN_FILE}
+    for entry in others:
+        stem = re.sub(r"[^\w-]", "_", entry, flags=re.ASCII)
+        while f"{stem}.json".lower() in map(str.lower, files.values()):
+            stem += "_"
+        files[entry] = f"{stem}.json"
+    return files

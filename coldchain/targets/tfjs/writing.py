@@ -1,19 +1,17 @@
 """A legalized model as `model.json` and shards, without TensorFlow."""
 
 import json
-import re
-from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
 from coldchain.core.records import Layer
-from coldchain.graph.ir import DEFAULT_ENTRY, Model, Value
+from coldchain.graph.ir import Model, Value
 from coldchain.quantization.plan import Plan
 from coldchain.quantization.quantizer import Quantizer, quantizing
 from coldchain.store.arrays import Array
 from coldchain.targets.tfjs import scaling, topology
 from coldchain.targets.tfjs.quantizing import encode, scheme
-from coldchain.targets.tfjs.reading import ENTRY_POINTS, MAIN_FILE
+from coldchain.targets.tfjs.reading import ENTRY_POINTS, file_names
 from coldchain.targets.tfjs.shards import Shards
 
 
@@ -26,7 +24,7 @@ def write(model: Model, plan: Plan, folder: Path) -> list[Layer]:
     if factors:
         model = scaling.scaled(model, factors)
         shards.survey(model)
-    files = _file_names(model.entries)
+    files = file_names(model.entries)
     documents = {entry: topology.document(model.entries[entry], model.initializer, shards.name) for entry in files}
     for entry, document in documents.items():
         document["convertedBy"] = f"coldchain {version('coldchain')}"
@@ -45,14 +43,3 @@ def _store_quantized(quantizer: Quantizer, shards: Shards) -> dict[Value, Array]
             if encoded.factors is not None:
                 factors[weight] = encoded.factors
     return {value: factors[weight] for value, weight in quantizer.weights.items() if weight in factors}
-
-
-def _file_names(entries: Iterable[str]) -> dict[str, str]:
-    first, *others = sorted(entries, key=lambda entry: entry != DEFAULT_ENTRY)
-    files = {first: MAIN_FILE}
-    for entry in others:
-        stem = re.sub(r"[^\w-]", "_", entry, flags=re.ASCII)
-        while f"{stem}.json".lower() in map(str.lower, files.values()):
-            stem += "_"
-        files[entry] = f"{stem}.json"
-    return files

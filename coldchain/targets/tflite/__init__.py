@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from coldchain.core.records import Example, Layer, Signature, Traced, Verdict
+from coldchain.core.records import Example, Layer, Traced, Verdict
 from coldchain.quantization.plan import Plan
 from coldchain.targets.base import Description, Format, Runtime
 from coldchain.targets.tflite.options import INT4_SINCE, TFLiteTarget
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from coldchain.quantization.quantizer import Scheme
     from coldchain.quantization.statistics import Statistics
     from coldchain.store.arrays import Arrays
+    from coldchain.targets.snippets import Snippet, Usage
 
 MAIN_FILE = "model.tflite"
 
@@ -129,10 +130,10 @@ class TFLite(Format[TFLiteTarget]):
 
         return oldest_runtime(folder / MAIN_FILE)
 
-    def snippet(self, url: str, signatures: dict[str, Signature]) -> str:
-        from coldchain.targets.tflite.snippets import snippet
+    def snippets(self, usage: Usage) -> list[Snippet]:
+        from coldchain.targets.tflite.snippets import snippets
 
-        return snippet(f"{url}/{MAIN_FILE}", signatures)
+        return snippets(usage)
 
     def describe(self, folder: Path) -> Description:
         from coldchain.targets.tflite.describing import describe

@@ -1,0 +1,27 @@
+"""Code that loads and calls a published model. The flow's process writes it, so nothing heavy is imported."""
+
+import re
+
+from coldchain.targets.snippets import Snippet, Usage, render
+
+ACCELERATORS = {"browser": "wasm", "gpu": "webgpu"}
+
+
+def snippets(usage: Usage) -> list[Snippet]:
+    def filled(language: str, **values: object) -> str:
+        return render(f"tflite/snippets/{language}.jinja", usage, **values)
+
+    def stored(dtype: str) -> str:
+        return "int8" if usage.integer_io and dtype == "float32" else dtype
+
+    found = [Snippet("Python", filled("python"))]
+    if accelerator := next((ACCELERATORS[name] for name in ACCELERATORS if name in usage.runtimes), None):
+        found.append(Snippet("LiteRT.js", filled("javascript", accelerator=accelerator, held=stored)))
+    found.append(Snippet("Kotlin", filled("kotlin", stored=stored), is_tested=False))
+    if all(each.dtype != "string" for each in usage.inputs(usage.main)):  # Swift's API has no strings
+        found.append(Snippet("Swift", filled("swift", stored=stored, item_size=_item_size), is_tested=False))
+    return found
+
+
+def _item_size(dtype: str) -> int:
+    return int(re.sub(r"\D", "", dtype) or 8) // 8
