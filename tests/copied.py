@@ -41,7 +41,7 @@ def in_python(code, **names):
 
 
 def in_browser(code, release, **files):
-    """What it logs, from a page that is served beside the release's targets."""
+    """The arrays that it logs, from a page that is served beside the release's targets."""
     parts = ("core", "converter", "backend-cpu", "backend-wasm")
     with scratch() as folder:
         modules = {"@tensorflow/tfjs-backend-wasm/dist": tfjs.setup() / "tfjs-backend-wasm"}
@@ -58,4 +58,4 @@ def in_browser(code, release, **files):
         folders |= {"litert": litert.setup()} if "litertjs" in code else {}
         with Site(folder / "page.html", folders) as site, closing(Chromium()) as browser:
             browser.visit(site.url)
-            return browser.evaluate("import('./node_modules/snippet.js').then(() => printed)")
+            return browser.evaluate("import('./node_modules/snippet.js').then(() => printed.filter(Array.isArray))")

@@ -21,7 +21,8 @@ import jax
 import jax.numpy as jnp
 
 def classify(weights, image):
-    x = jax.lax.conv_general_dilated(image, weights["kernel"], (2, 2), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    layout = ("NHWC", "HWIO", "NHWC")
+    x = jax.lax.conv_general_dilated(image, weights["kernel"], (2, 2), "VALID", dimension_numbers=layout)
     return jnp.tanh(x + 1).mean((1, 2))
 
 def step(weights, tokens, start, cache):
@@ -104,8 +105,8 @@ def greedy(folder, prompt, count):
 def test_snippets_run_with_dynamic_axes(cnn):
     found = copied.snippets(cnn)
     answers = [copied.in_python(found[target, "Python"]) for target in ("my phone", "server")]
-    answers.append(copied.in_browser(f"{found['web', 'JavaScript']}\nconsole.log(tf.getBackend());", cnn))
-    assert answers[-1].pop() == "wasm"
+    answers.append(copied.in_browser(f"{found['web', 'JavaScript']}\nconsole.log([tf.getBackend()]);", cnn))
+    assert answers[-1].pop() == ["wasm"]
     np.testing.assert_allclose(answers, np.full((3, 1, 1, 4), np.tanh(1)), atol=1e-6)
     assert (cnn / "report.html").read_text().count("not run by") == 2
     assert {language for target, language in found if target == "my phone"} == {"Python", "Kotlin", "Swift"}

@@ -151,8 +151,9 @@ def test_the_snippet_runs(options, tmp_path):
     shapes, integers = {DEFAULT_ENTRY: {"x0": [2, 128]}}, options.get("integer_io", False)
     usage = Usage(f"file://{tmp_path.parent}", tmp_path.name, {DEFAULT_ENTRY: signature}, shapes, ["litert"], integers)
     [answer] = copied.in_python(FORMAT.snippets(usage)[0].code)
-    want = np.asarray(dense(np.zeros((2, 128), np.float32))).reshape(2, 256)
-    np.testing.assert_allclose(answer, want, atol=0.1)
+    runtime = support.started("litert")
+    runtime.load(tmp_path)
+    np.testing.assert_allclose(answer, runtime.call(DEFAULT_ENTRY, {"x0": np.zeros((2, 128), "f")}).outputs["y0"], 1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float32"])
