@@ -87,7 +87,7 @@ def frozen(tf, tmp_path):
         tf.constant(7, name="unused")
         tf.debugging.Assert(tf.size(x) > 0, [x])
         hidden = tf.nn.relu(tf.multiply(x, 2, name="scaled"), name="body/hidden")
-        tf.nn.softmax(hidden @ weights, name="y")
+        tf.identity(tf.nn.softmax(hidden @ weights), name="answer")
     (tmp_path / "frozen.pb").write_bytes(graph.as_graph_def().SerializeToString())
     (tmp_path / "frozen.pbtxt").write_text(str(graph.as_graph_def()))
     return weights
@@ -97,15 +97,15 @@ def frozen(tf, tmp_path):
 def test_a_frozen_graph_has_its_ends_found(frozen, tf, source, name):
     x = RNG.normal(size=(2, 3)).astype("float32")
     got = source(source={"graph_def": name}).check("litert", "wasm").run(x=x)
-    assert got.keys() == {"y"}
-    np.testing.assert_allclose(got["y"], tf.nn.softmax(np.maximum(2 * x, 0) @ frozen), atol=1e-6)
+    assert got.keys() == {"answer"}
+    np.testing.assert_allclose(got["answer"], tf.nn.softmax(np.maximum(2 * x, 0) @ frozen), atol=1e-6)
 
 
 def test_a_frozen_graph_is_cut_at_any_tensor(frozen, source):
     graph, x = {"graph_def": "frozen.pb"}, np.float32([[-1, 2, 3]])
     converted = source(source=graph, inputs={"scaled": {"shape": [1, 3]}}, outputs={"hidden": "body/hidden:0"}).check()
     assert converted.run(scaled=x)["hidden"].tolist() == [[0, 2, 3]]
-    with pytest.raises(ColdchainError, match=r"asks for logits.*ends in y"):
+    with pytest.raises(ColdchainError, match=r"asks for logits.*ends in answer"):
         source(source=graph, outputs=["logits"])
 
 

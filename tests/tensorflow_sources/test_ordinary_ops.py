@@ -75,7 +75,10 @@ def test_sparse_features(tf, saved):
             tf.sparse.sparse_dense_matmul(weights, table[:3]),
         ]
 
-    saved(function, IDS, table).check("litert", "wasm")
+    converted = saved(function, IDS, table).check("litert", "wasm")
+    for runtime in ("litert", "wasm"):
+        for got in support.run_model(converted.model, {"x": IDS * 0}, runtime).values():
+            assert got.tolist() == [[0, 0]] * 3
 
 
 def test_category_encoding_and_float64(keras, source, tmp_path):
@@ -94,16 +97,19 @@ def test_strings_are_compared_hashed_and_picked_in_tfjs(tf, saved):
         ids = pieces.with_values(tf.strings.to_hash_bucket_fast(pieces.values, 8))
         return [tf.nn.safe_embedding_lookup_sparse(table, ids), tf.gather(titles, tf.cast(x != "", "int32"))]
 
-    saved(function, TEXTS, table, titles).check("wasm", "cpu")
+    converted = saved(function, TEXTS, table, titles).check("wasm", "cpu")
+    nothing = np.array([[b""]], object)
+    got = support.run_model(converted.model, {"x": nothing}, "wasm")["output_0"]
+    np.testing.assert_allclose(got, function(tf.constant(nothing))[0], atol=1e-6)
 
 
 @pytest.fixture
 def text_model(keras, tmp_path):
     layers, x = keras.layers, keras.Input((1,), dtype="string", name="x")
-    words = layers.TextVectorization(vocabulary=["red", "blue", "zé", "ab"], name="words")(x)
+    words = layers.TextVectorization(vocabulary=["red", "blue", "zé", "ab"], output_sequence_length=4, name="words")(x)
     grams = layers.TextVectorization(vocabulary=["z", "red green"], output_mode="count", ngrams=2, name="grams")(x)
-    features = layers.Concatenate()([keras.ops.sum(layers.Embedding(6, 3)(words), 1), keras.ops.cast(grams, "float32")])
-    model = keras.Model(x, layers.Dense(2)(features))
+    pooled = layers.GlobalAveragePooling1D()(layers.Embedding(6, 3)(words))
+    model = keras.Model(x, {"output": layers.Dense(2)(pooled), "counted": layers.Dense(2)(grams)})
     model.save(tmp_path / "model.keras")
     return model
 
@@ -112,7 +118,7 @@ def test_text_vectorization_in_tfjs(text_model, tf, source):
     converted = source({"x": TEXTS}, source={"keras": "model.keras"}).check("wasm")
     nothing = np.array([[b""], [b"!"]], object)
     got = support.run_model(converted.model, {"x": nothing}, "wasm")["output"]
-    np.testing.assert_allclose(got, text_model(tf.constant(nothing)), atol=1e-6)
+    np.testing.assert_allclose(got, text_model(tf.constant(nothing))["output"], atol=1e-6)
 
 
 def test_tflite_takes_a_model_from_after_its_text(text_model, tf, source):
@@ -125,6 +131,6 @@ def test_tflite_takes_a_model_from_after_its_text(text_model, tf, source):
 
     rest = source({"x": TEXTS}, source={"keras": "model.keras", "after": scopes}).check("litert")
     passed = {name: text_model.get_layer(name)(TEXTS).numpy() for name in ("words", "grams")}
-    np.testing.assert_allclose(rest.run(**passed)["output"], text_model(tf.constant(TEXTS)), atol=1e-6)
+    np.testing.assert_allclose(rest.run(**passed)["output"], text_model(tf.constant(TEXTS))["output"], atol=1e-6)
     with pytest.raises(ConfigError, match=r"names tokens.*words"):
         source({"x": TEXTS}, source={"keras": "model.keras", "after": ["tokens"]})

@@ -33,10 +33,13 @@ def splits_of(rows: Value, count: Size) -> Value:
 
 
 def _summed(terms: Value, ids: Value, size: Size) -> Value:
-    shape = [size, *ops.sizes(terms)[1:]]
-    return ops.emit(
-        "ScatterNd", [ops.reshape(ids, [-1, 1]), terms, ops.vector(shape)], terms.dtype, ops.shape_from(shape)
-    )
+    """One more row takes one more term, as wasm leaves a sum of no terms unwritten. It also takes ids of `size`."""
+    inner, widths = ops.sizes(terms)[1:], [[0, int(axis == 0)] for axis in range(terms.rank)]
+    shape = [add(size, 1) if isinstance(size, Value) else size + 1, *inner]
+    rows = ops.reshape(ops.concat([ids, ops.vector([size])], 0), [-1, 1])
+    padded = ops.apply("Pad", terms, ops.const(widths, "int32"))
+    total = ops.emit("ScatterNd", [rows, padded, ops.vector(shape)], terms.dtype, ops.shape_from(shape))
+    return ops.slice_(total, [0] * total.rank, [size, *[-1] * len(inner)])
 
 
 def _running(x: Value) -> Value:
@@ -181,10 +184,15 @@ def _ascending(keys: Value) -> Value:
     return Node("TopKV2", operands, [("int32", keys.shape)] * 2, {"sorted": True}).outputs[1]
 
 
-@rewrite("Bincount")
-def count_all(node: Node) -> Value:
+@rewrite("Bincount", "DenseBincount")
+def count_all(node: Node) -> Value | None:
     x, size, weights = node.inputs
-    return ops.rebuilt(node, [ops.reshape(x, [-1]), size, ops.reshape(weights, [-1])], op="DenseBincount").output
+    if node.op == "DenseBincount" and x.rank != 1:
+        return None
+    ids = cast(minimum(ops.reshape(x, [-1]), cast(size, x.dtype)), "int32")
+    terms = filled(cast(ids, node.output.dtype), 1) if weights.size == 0 else ops.reshape(weights, [-1])
+    total = _summed(terms, ids, (constants.integers(size) or [0])[0] or cast(size, "int32"))
+    return minimum(total, 1) if node.attrs.get("binary_output") else total
 
 
 @rewrite("Roll")

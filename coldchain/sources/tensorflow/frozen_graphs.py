@@ -84,7 +84,7 @@ class OpenedGraphDef(OpenedSource):
         return [
             tensor.name.removesuffix(":0")
             for op in graph.get_operations()
-            if op in fed and op not in waited_for and op.type not in NEVER_OUTPUTS
+            if op in fed and op not in waited_for and op.type not in NEVER_OUTPUTS and not _is_left_over(op)
             if not any(tensor.consumers() for tensor in op.outputs)
             for tensor in op.outputs
         ]
@@ -137,6 +137,11 @@ def _parsed(path: Path) -> Any:
     for node_def in graph_def.node:
         node_def.ClearField("device")
     return graph_def
+
+
+def _is_left_over(op: Any) -> bool:
+    """An assertion and a TensorFlow 1 branch each leave a flag that nothing reads."""
+    return "AssertGuard" in op.name or (op.type == "Identity" and op.inputs[0].op.type == "Switch")
 
 
 def _tensor(name: str) -> str:

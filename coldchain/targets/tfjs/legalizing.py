@@ -52,6 +52,7 @@ def legalize(model: Model) -> None:
     rewriting.apply(model, control.REWRITES)
     objections = narrowing.beyond_int32(model)
     narrowing.narrow(model)
+    empty.pad_filtered(model)
     translated = control.translate_checks(model)
     rewriting.apply(model, sparing_constants([*floats.ACTIVATIONS, products.share_tied_tables(model)]))
     angles.guard(model)
