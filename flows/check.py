@@ -7,7 +7,7 @@ from coldchain.pipeline.run import Run
 from coldchain.releases import destination_check
 from coldchain.sources.examples.fixing import fixed_sizes, input_shapes
 from coldchain.tasks.convert import convert
-from coldchain.tasks.fetch import fetch
+from coldchain.tasks.fetch import fetch, fetch_assets
 from coldchain.tasks.freeze import freeze
 from coldchain.tasks.optimize import optimize
 
@@ -39,6 +39,12 @@ def check(config: Config) -> Findings:
                 findings[f"ops for {last}"] = f"{refusals[last]}\n{refusing.ways_out(run, snapshot, refusals)}"
         except ColdchainError as error:
             findings[subject] = str(error)
+        if config.assets:
+            try:
+                fetch_assets(run)
+                findings["assets"] = None
+            except ColdchainError as error:
+                findings["assets"] = str(error)
         if config.publish:
             try:
                 findings["destination"] = run.pool.call("plain", destination_check.problem, config.publish.to)

@@ -29,7 +29,7 @@ from coldchain.pipeline.run import RerunFrom, Run, graph_worker
 from coldchain.sources.examples import fixing
 from coldchain.targets.registry import FORMATS
 from coldchain.tasks.convert import convert
-from coldchain.tasks.fetch import fetch
+from coldchain.tasks.fetch import fetch, fetch_assets
 from coldchain.tasks.freeze import freeze
 from coldchain.tasks.optimize import optimize
 from coldchain.tasks.publish import compare_with_live
@@ -47,6 +47,7 @@ def build(run: Run) -> Candidate:
         run.beside(partial(run.pool.call, "plain", install))  # if it fails, validate tries again and says why
 
     snapshot = fetch(run)
+    assets = fetch_assets(run) if run.config.assets else {}
     run.make_room(snapshot.size)
     traced, converted = convert(run, snapshot)
     sizes = fixing.fixed_sizes(run.config, traced)
@@ -80,6 +81,7 @@ def build(run: Run) -> Candidate:
         traced=completed,
         reference=reference,
         targets=validated,
+        assets=assets,
         source_file=snapshot.chosen,
         began=run.began,
     )

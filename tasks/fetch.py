@@ -1,5 +1,5 @@
-from coldchain.core.records import Snapshot
-from coldchain.sources import fetching
+from coldchain.core.records import Files, Snapshot
+from coldchain.sources import assets, fetching
 from coldchain.tasks.stage import Step, stage
 
 
@@ -14,3 +14,9 @@ def fetch(step: Step) -> Snapshot:
     return step.cached(
         (url, fingerprint), Snapshot, lambda: step.pool.call("plain", fetching.fetch, url, fingerprint, source.step)
     )
+
+
+@stage("fetch", retries=5, retry_delay=2, timeout=3600, listed=False)
+def fetch_assets(step: Step) -> Files:
+    """Bring the files that are released beside the model to this machine."""
+    return step.pool.call("plain", assets.fetch, step.config)

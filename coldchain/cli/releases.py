@@ -74,6 +74,35 @@ def verify(config: ConfigFile, release: ReleaseId = None, overrides: Overrides =
     print(f"Release {release} is whole.")
 
 
+def diff(
+    config: ConfigFile,
+    old: Annotated[str | None, typer.Argument(help="Default: the live release.", show_default=False)] = None,
+    new: Annotated[str | None, typer.Argument(help="Default: the newest release.", show_default=False)] = None,
+    overrides: Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show what differs between two releases, and what of that would break callers."""
+    from rich.console import Console
+    from rich.table import Table
+
+    from coldchain.config.loading import load
+    from coldchain.releases import difference
+
+    found = difference.between(load(config, overrides or []), old, new)
+    if as_json:
+        print(found.model_dump_json(indent=2))
+        return
+    if found.old == found.new:
+        print(f"Nothing differs: both are {found.old}. To compare others, name them: `coldchain releases` lists them.")
+        return
+    table = Table("", found.old, found.new, box=None)
+    for change in found.changes:
+        table.add_row(change.what, change.old or "-", change.new or "-")
+    Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)
+    verdict = f"This would break callers of {found.old}:" if found.breaks else f"Callers of {found.old} keep working."
+    print("\n  ".join([f"\n{verdict}", *found.breaks]))
+
+
 def _targets(release: "Release") -> str:
     from coldchain.core.units import size_text
 
@@ -82,4 +111,4 @@ def _targets(release: "Release") -> str:
     return ", ".join(f"{name} {size_text(target.size)}" for name, target in release.manifest.targets.items())
 
 
-COMMANDS = [rollback, promote, releases, verify]
+COMMANDS = [rollback, promote, releases, diff, verify]

@@ -17,6 +17,7 @@ _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?=/|:)", re.IGNORECASE)
 _LOCATIONS = (
     *(f"source.{kind}" for kind in ("checkpoint", "saved_model", "keras", "graph_def", "jax_export")),
     "publish.to",
+    "assets",
 )
 _CODE_OR_FILES = ("source.model", "entry_points.*.model", "examples", "entry_points.*.examples")
 _IMAGES = ("examples.images", "entry_points.*.examples.images")

@@ -61,6 +61,8 @@ def _inputs_declared(config: Node) -> Findings:
 
 def _distinct_folders(config: Node) -> Findings:
     taken = {name: name for name in _RELEASE_FILES}
+    if config["assets"].given:
+        taken["assets"] = "assets"
     for name in config["targets"].mapping:
         on_disk = unicodedata.normalize("NFC", name).casefold()
         if on_disk in taken:

@@ -270,6 +270,8 @@ class Config(Options):
     """More signatures over the same weights, by name."""
     constraints: list[str] = []
     """What the model assumes of dynamic dimensions, such as `length <= 512` or `mod(height, 8) == 0`."""
+    assets: list[Location] = []
+    """Files or folders that the app needs too, such as a tokenizer, by path or URL. They go to `<id>/assets/`."""
     targets: dict[FolderName, Annotated[Target, PlainValidator(_target), PlainSerializer(_dumped)]] = Field(
         min_length=1
     )

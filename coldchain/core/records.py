@@ -299,6 +299,7 @@ class Candidate(Record):
     traced: Traced
     reference: Reference
     targets: dict[str, Validated]
+    assets: Files = {}
     source_file: str | None = None
     began: datetime | None = None  # when its run did
     baseline: Baseline | None = None  # None if it has no labels

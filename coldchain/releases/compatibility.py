@@ -15,7 +15,7 @@ SIZES_TRIED = 50_000
 
 
 def breaks(destination: Destination, old: Manifest, new: Manifest) -> list[str]:
-    """A new target, entry point or output breaks nothing, and nor does another word for a dynamic dimension."""
+    """A new target, entry point, output or asset breaks nothing, and nor does another word for a dynamic dimension."""
     found = [*_of_targets(destination, old, new)]
     for entry, was in old.signatures.items():
         if entry in new.signatures:
@@ -23,7 +23,7 @@ def breaks(destination: Destination, old: Manifest, new: Manifest) -> list[str]:
             found += [f"In {entry}, {change}." for change in changes]
         else:
             found.append(f"The entry point `{entry}` is gone.")
-    return found
+    return found + [f"The asset `{path}` is gone." for path in old.assets if path not in new.assets]
 
 
 def _of_targets(destination: Destination, old: Manifest, new: Manifest) -> Iterator[str]:
@@ -61,7 +61,7 @@ def _of_signature(old: Signature, new: Signature) -> Iterator[str]:
             if name not in after:
                 yield f"{side} `{name}` is gone"
             elif (was.dtype, _fixed_sizes(was)) != (after[name].dtype, _fixed_sizes(after[name])):
-                yield f"{side} `{name}` was {_text(was)}, and is {_text(after[name])}"
+                yield f"{side} `{name}` was {text_of(was)}, and is {text_of(after[name])}"
     yield from (f"input `{name}` is new" for name in new.inputs if name not in old.inputs)
     were, are = _dynamic_axes(old), _dynamic_axes(new)
     for first, second in combinations([axis for axis in were if axis in are], 2):
@@ -103,5 +103,5 @@ def _dynamic_axes(signature: Signature) -> dict[str, str]:
     }
 
 
-def _text(tensor: Tensor) -> str:
+def text_of(tensor: Tensor) -> str:
     return f"{tensor.dtype}[{'...' if tensor.shape is None else ', '.join(map(str, tensor.shape))}]"

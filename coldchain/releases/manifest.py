@@ -15,7 +15,7 @@ from pydantic import AfterValidator, AwareDatetime, NonNegativeInt, StringConstr
 
 from coldchain.config.schema import Config
 from coldchain.core.errors import ColdchainError
-from coldchain.core.records import Candidate, Digest, Example, Record, Validated, digest_of
+from coldchain.core.records import Candidate, Digest, Example, Files, Record, Validated, digest_of
 from coldchain.core.redaction import redact
 from coldchain.core.versions import libraries
 from coldchain.store.rollouts import read_rollout
@@ -211,6 +211,7 @@ class Manifest(Record):
     examples: Examples
     libraries: dict[str, str]
     targets: dict[RelativePath, Target]
+    assets: dict[RelativePath, File] = {}  # within the folder `assets`
     checks: Digest | None = None  # of the examples and the gates that it was judged by
     state: State | None = None
     samples: dict[str, Sample] = {}  # by entry point
@@ -221,8 +222,8 @@ class Manifest(Record):
 
     @property
     def files(self) -> dict[str, File]:
-        """Every target's files, by their paths within the release."""
-        return _files_of(self.targets)
+        """Every target's files and the assets, by their paths within the release."""
+        return _files_of(self.targets, self.assets)
 
     def to_json(self) -> bytes:
         return self.model_dump_json(indent=2).encode() + b"\n"
@@ -239,8 +240,9 @@ def build(config: Config, candidate: Candidate) -> Manifest:
     traced = candidate.traced
     targets = {name: _describe(target, config) for name, target in candidate.targets.items()}
     labelled = [(example.entry, example.inputs, example.labels) for example in traced.examples if example.labels]
+    assets = _listed(candidate.assets)
     return Manifest(
-        release=release_id(_files_of(targets)),
+        release=release_id(_files_of(targets, assets)),
         name=candidate.name,
         created=datetime.now(UTC).replace(microsecond=0),
         source=Source(
@@ -264,6 +266,7 @@ def build(config: Config, candidate: Candidate) -> Manifest:
         ),
         libraries=libraries(),
         targets=targets,
+        assets=assets,
         checks=digest_of(traced.examples, config.model_dump(include={"targets", "meanings"})),
         state=_state(traced.examples),
         samples={entry: Sample(**sample.model_dump()) for entry, sample in candidate.reference.samples.items()},
@@ -295,8 +298,13 @@ def _damaged(reason: str) -> ColdchainError:
     return ColdchainError(f"manifest.json is damaged: {reason}. Run the release's config again to replace it.")
 
 
-def _files_of(targets: Mapping[str, Target]) -> dict[str, File]:
-    return {f"{name}/{path}": file for name, target in targets.items() for path, file in target.files.items()}
+def _files_of(targets: Mapping[str, Target], assets: Mapping[str, File]) -> dict[str, File]:
+    folders = [*((name, target.files) for name, target in targets.items()), ("assets", assets)]
+    return {f"{folder}/{path}": file for folder, files in folders for path, file in files.items()}
+
+
+def _listed(files: Files) -> dict[str, File]:
+    return {path: File(sha256=blob.digest, size=blob.size) for path, blob in files.items()}
 
 
 def _state(examples: Sequence[Example]) -> State | None:
@@ -320,7 +328,7 @@ def _describe(target: Validated, config: Config) -> Target:
         format=target.format,
         quantize=target.quantize,
         mode=artifact.mode,
-        files={path: File(sha256=blob.digest, size=blob.size) for path, blob in artifact.files.items()},
+        files=_listed(artifact.files),
         size=artifact.size,
         error=target.error,
         max_error=target.max_error,

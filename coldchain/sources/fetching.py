@@ -31,7 +31,7 @@ def fingerprint(url: str | None, step: int | None = None) -> str:
     if url is None:
         return ""
     with explained(url):
-        return _version(layout.files_of(_choose(url, step)[1])) or UNVERSIONED + uuid.uuid4().hex
+        return version_of(layout.files_of(_choose(url, step)[1])) or UNVERSIONED + uuid.uuid4().hex
 
 
 def fetch(url: str | None, fingerprint: str, step: int | None = None) -> Snapshot:
@@ -48,8 +48,8 @@ def fetch(url: str | None, fingerprint: str, step: int | None = None) -> Snapsho
             snapshot = download(listed)
             open_url(url)  # forgets the listing
             listed = layout.files_of(look_up(chosen.filesystem, chosen.path))
-    if not fingerprint.startswith(UNVERSIONED) and _version(listed) != fingerprint:
-        raise _changed(url)
+    if not fingerprint.startswith(UNVERSIONED) and version_of(listed) != fingerprint:
+        raise changed(url)
     within = chosen.path.removeprefix(root.path).strip("/")
     return snapshot.model_copy(update={"chosen": redact(within) or None})
 
@@ -72,11 +72,11 @@ def require_unchanged(snapshot: Snapshot) -> None:
     if snapshot.path is None:
         return
     try:
-        now = _version(layout.files_of(look_up(*open_url(snapshot.path))))
+        now = version_of(layout.files_of(look_up(*open_url(snapshot.path))))
     except (FileNotFoundError, ColdchainError):
         now = None
     if now != snapshot.fingerprint:
-        raise _changed(snapshot.path)
+        raise changed(snapshot.path)
 
 
 def _choose(url: str, step: int | None) -> tuple[Entry, Entry]:
@@ -87,7 +87,7 @@ def _choose(url: str, step: int | None) -> tuple[Entry, Entry]:
     return root, chosen if chosen is root or chosen.is_folder else look_up(chosen.filesystem, chosen.path)
 
 
-def _version(files: dict[str, Entry]) -> str | None:
+def version_of(files: dict[str, Entry]) -> str | None:
     if not all(entry.version for entry in files.values()):
         return None
     return digest_of({name: (entry.path, entry.size, entry.version) for name, entry in files.items()})
@@ -139,7 +139,7 @@ class _Meter:
                 progress.say(f"downloaded {size_text(self.done)}{of_total}")
 
 
-def _changed(url: str) -> TransientError:
+def changed(url: str) -> TransientError:
     return TransientError(f"{redact(url)} changed while it was being read. Run again once it is completely written.")
 
 

@@ -60,3 +60,11 @@ def test_the_manifest_names_the_final_weights_that_beat_a_step(project):
         shutil.copy(project.folder / "weights.msgpack", folder)
     outcome = project.run(PHONE, "source.checkpoint=run")
     assert json.loads(Path(outcome.url, "manifest.json").read_text())["source"]["file"] == "weights.msgpack"
+
+
+def test_an_edit_to_an_asset_makes_a_release_and_redoes_nothing_else(project):
+    for text in ("cat", "dog"):
+        (project.folder / "labels.txt").write_text(text)
+        outcome = project.run(PHONE, f"assets=[{project.folder}/labels.txt]")
+        assert (project.releases / live(project) / "assets/labels.txt").read_text() == text
+    assert [ended.stage for ended in outcome.stages if not ended.cached] == ["publish"]
