@@ -1,28 +1,36 @@
-# A Prefect worker with coldchain and Node. This recipe has not been built or run.
+# Prefect workers with coldchain, the examples' packages, git and Node. This recipe has not been built or run.
 #
 #   docker build -f deployments/Dockerfile -t coldchain .
-#   docker run --init -e PREFECT_API_URL -v "$PWD:/project" -v coldchain:/var/lib/coldchain coldchain
+#   docker run --init --user "$(id -u):$(id -g)" -e PREFECT_API_URL -e HF_TOKEN \
+#       -v "$PWD:/project" -v coldchain:/var/lib/coldchain -v "$HOME/.config/gcloud:/gcloud:ro" coldchain
 #
-# Deploy with COLDCHAIN_PROJECT=/project. Any other command works too: `... coldchain coldchain run configs`.
+# `--user` lets it write to the mounted project. /gcloud carries the result of `gcloud auth application-default login`;
+# for a service account, mount its key and set GOOGLE_APPLICATION_CREDENTIALS. On Google Cloud, neither is needed.
+# Deploy with COLDCHAIN_PROJECT=/project. Any other command works too, and the digits model must be trained once:
+# `... coldchain python examples/digits/train.py`.
 FROM python:3.12-slim-bookworm
 
+# git is for Prefect's git_clone step.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends nodejs npm \
+    && apt-get install --yes --no-install-recommends git nodejs npm \
     && rm -rf /var/lib/apt/lists/*
 
-COPY pyproject.toml README.md /source/
+COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY coldchain /source/coldchain
 COPY flows /source/flows
 COPY tasks /source/tasks
-RUN pip install --no-cache-dir "/source[dask]" && rm -rf /source
+RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[dask,examples]" && rm -rf /source
+COPY deployments/start-workers /usr/local/bin/
 
-RUN useradd --create-home coldchain && install -d -o coldchain /var/lib/coldchain /project
+# A user given by `--user` has no home and no name of its own, and Prefect, npm and Hugging Face need them.
+ENV COLDCHAIN_HOME=/var/lib/coldchain HOME=/var/lib/coldchain USER=coldchain CLOUDSDK_CONFIG=/gcloud DO_NOT_TRACK=1
+
+# Install TF.js now, so that validation needs no network. A new named volume starts with a copy, for whichever user.
+RUN useradd coldchain && install -d -o coldchain /project \
+    && python -c "from coldchain.targets.tfjs.packages import setup; setup()" \
+    && rm -rf /var/lib/coldchain/.npm && chmod -R a+rwX /var/lib/coldchain
 USER coldchain
-ENV COLDCHAIN_HOME=/var/lib/coldchain DO_NOT_TRACK=1
-
-# Install TF.js now, so that validation needs no network. A new named volume starts with a copy.
-RUN python -c "from coldchain.targets.tfjs.packages import setup; setup()"
 VOLUME /var/lib/coldchain
 
 WORKDIR /project
-CMD ["prefect", "worker", "start", "--pool", "coldchain", "--type", "process", "--limit", "1"]
+CMD ["start-workers"]

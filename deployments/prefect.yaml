@@ -2,8 +2,7 @@
 #
 #   prefect work-pool create coldchain --type process
 #   COLDCHAIN_PROJECT=$PWD prefect deploy --all --prefect-file deployments/prefect.yaml
-#   prefect worker start --pool coldchain --work-queue default --limit 1
-#   prefect worker start --pool coldchain --work-queue moves
+#   deployments/start-workers
 #
 # Each worker needs coldchain installed, and the configs and model code at COLDCHAIN_PROJECT.
 name: coldchain
