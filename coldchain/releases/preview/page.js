@@ -1,7 +1,7 @@
 // The preview page: runs a release's browser targets on the inputs in its form, beside the source model's answer.
 "use strict";
 
-const SHOWN_VALUES = 8;
+const SHOWN_VALUES = 6;
 const DYNAMIC_SIZE = 32; // for a release that names no sizes: most models that pool or attend accept it
 const MOST_VALUES = 2 ** 27;
 const BACKENDS = {
