@@ -12,6 +12,7 @@ from coldchain.graph.rewrites import (
     normalizing,
     norms,
     patterns,
+    pointwise,
     products,
     rotary,
     slices,
@@ -43,6 +44,7 @@ SIMPLIFYING = [
     layout.sink_broadcast,
     slices.gather_as_slice,
     slices.slice_at_source,
+    slices.size_at_source,
     slices.rejoin_slices,
     layers.as_dense_layer,
 ]
@@ -73,6 +75,7 @@ FUSING = [
     products.scale_queries,
     layers.hoist_above_reshape,
     layers.fold_into_layer,
+    *pointwise.REWRITES,
 ]
 
 

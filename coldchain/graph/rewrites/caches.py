@@ -25,7 +25,7 @@ def shorten_chains(model: Model, tidying: Sequence[Rewrite]) -> None:
             while rewriting.sweep(graph, [_merging(graph)]):
                 pass
             rewriting.apply(graph, [*tidying, update_stack_at_once])
-            rewriting.apply(graph, [*tidying, fixed_update_as_concat, unusual_update_as_select])
+            rewriting.apply(graph, [*tidying, reshape_before_update, fixed_update_as_concat, unusual_update_as_select])
 
 
 class _Reading:
@@ -155,6 +155,14 @@ def update_stack_at_once(node: Node) -> Value | None:
         return None
     whole = slices.rejoined([update.target for update in updates], axis)
     return whole and Update(whole, ops.concat([update.block for update in updates], axis), updates[0].spans).built()
+
+
+@rewrite("Reshape")
+def reshape_before_update(node: Node) -> Value | None:
+    """A layer's part loses its axis of size 1 as it is read, where that takes no second copy."""
+    x = node.inputs[0]
+    update = _reshaped_update(node.output) if rewriting.used_once(x) and node.output.rank < x.rank else None
+    return update and update.built()
 
 
 def _reshaped_update(x: Value) -> Update | None:

@@ -45,6 +45,18 @@ def slice_at_source(node: Node) -> Value | None:
     return None
 
 
+@rewrite("Slice")
+def size_at_source(node: Node) -> Value | None:
+    """No transpose is made only to be measured."""
+    sizes, begin, count = node.inputs
+    if sizes.op != "Shape" or (x := sizes.node.inputs[0]).op != "Transpose" or constants.integers(count) != [1]:
+        return None
+    order, axes = constants.integers(x.node.inputs[1]), constants.integers(begin)
+    if not order or not axes:
+        return None
+    return ops.slice_(ops.rebuilt(sizes.node, x.node.inputs[:1]).output, [order[axes[0]]], [1])
+
+
 @rewrite("ConcatV2")
 def rejoin_slices(node: Node) -> Value | None:
     """concat(x[a:b], x[b:c]) = x[a:c]"""

@@ -142,7 +142,13 @@ MOVING = (
         "tfl.PAD",
         "tfl.MIRROR_PAD",
     ),
-    *("tfl.MAX_POOL_2D", "tfl.AVERAGE_POOL_2D", "tfl.RESIZE_BILINEAR", "tfl.RESIZE_NEAREST_NEIGHBOR"),
+    *(
+        "tfl.DEPTH_TO_SPACE",
+        "tfl.MAX_POOL_2D",
+        "tfl.AVERAGE_POOL_2D",
+        "tfl.RESIZE_BILINEAR",
+        "tfl.RESIZE_NEAREST_NEIGHBOR",
+    ),
 )
 RESCALING = (
     "tfl.ADD",

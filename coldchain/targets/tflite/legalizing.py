@@ -24,7 +24,9 @@ from coldchain.targets.tflite.rewrites import (
     indexing,
     int64,
     integral,
+    large_images,
     lists,
+    partitions,
     tables,
     translating,
     windows,
@@ -62,7 +64,9 @@ def legalize(model: Model, profile: Profile) -> None:
     rewriting.apply(model, control.REWRITES)
     if profile.float16:
         halves.prevent_overflow(model)
-    rewriting.apply(model, tidying)
+    if not (profile.gpu or profile.micro):
+        rewriting.apply(model, [partitions.read_cache_when_due])
+    rewriting.apply(model, tidying + ([] if profile.integers else partitions.REWRITES))
     rewriting.apply(model, [*tidying, *_activations(profile)])
     if profile.integers:
         rewriting.apply(model, [integral.without_division, *([integral.gelu_by_logistic] if profile.micro else [])])
@@ -82,6 +86,10 @@ def legalize(model: Model, profile: Profile) -> None:
         *(_no_newer(each, profile) for each in fusing.REWRITES),
     ]
     rewriting.apply(model, to_builtins)
+    if not profile.micro:
+        large_images.split_layers(model)
+        strips = [] if profile.gpu else [large_images.convolve_in_strips]
+        rewriting.apply(model, [*strips, _no_newer(large_images.enlarge_by_depth, profile), *translating.REWRITES])
     control.give_outputs_their_own_tensors(model)
     rewriting.apply(model, translating.REWRITES)  # the shapes that those copies read
     _refuse_leftovers(model)

@@ -6,24 +6,32 @@ import jax
 
 from coldchain.sources.jax.lowering import compat
 
+LARGEST_FACTOR = 12  # its window then has the 25 taps that XNNPACK has a fast kernel for
+
 
 def recognized(equation: Any) -> str | None:
     """The name of the rule that lowers this call whole."""
-    is_resize = equation.primitive.name == "jit" and equation.params["name"] == "_resize"
-    return "coldchain_resize_bilinear" if is_resize and _enlarges_bilinearly(equation) else None
-
-
-def _enlarges_bilinearly(equation: Any) -> bool:
-    """A trace does not record the method, so the call is compared with a bilinear one."""
-    if len(equation.invars) != 1:
-        return False
+    if equation.primitive.name != "jit" or equation.params["name"] != "_resize" or len(equation.invars) != 1:
+        return None
     image, result = equation.invars[0].aval, equation.outvars[0].aval
     if image.dtype != "float32" or image.ndim != 4 or image.shape[::3] != result.shape[::3]:
-        return False
-    if not all(map(_grows, image.shape[1:3], result.shape[1:3])):
-        return False  # JAX smooths what it shrinks, and TensorFlow does not
-    both = jax.make_jaxpr(lambda x: [jax.image.resize(x, result.shape, "linear", smooth) for smooth in (True, False)])
-    return _outline(equation) in map(_outline, both(image).eqns)
+        return None
+    if all(map(_grows, image.shape[1:3], result.shape[1:3])):
+        return "coldchain_resize_bilinear" if _is_bilinear(equation, smoothing=(True, False)) else None
+    # JAX smooths what it shrinks, and TensorFlow does not.
+    shrinks = isinstance(image.shape[3], int) and all(map(_divides, image.shape[1:3], result.shape[1:3]))
+    return "coldchain_shrink_bilinear" if shrinks and _is_bilinear(equation, smoothing=(True,)) else None
+
+
+def _is_bilinear(equation: Any, smoothing: tuple[bool, ...]) -> bool:
+    """A trace does not record the method, so the call is compared with a bilinear one."""
+    image, shape = equation.invars[0].aval, equation.outvars[0].aval.shape
+    calls = jax.make_jaxpr(lambda x: [jax.image.resize(x, shape, "linear", smooth) for smooth in smoothing])
+    return _outline(equation) in map(_outline, calls(image).eqns)
+
+
+def _divides(old: compat.Dimension, new: compat.Dimension) -> bool:
+    return isinstance(old, int) and isinstance(new, int) and 0 < new <= old <= LARGEST_FACTOR * new and not old % new
 
 
 def _grows(old: compat.Dimension, new: compat.Dimension) -> bool:

@@ -3,9 +3,10 @@
 from ai_edge_litert import schema_py_generated as schema
 
 from coldchain.graph import constants, ops
-from coldchain.graph.ir import Node
+from coldchain.graph.ir import Node, Shape, Value
 from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement, rewrite, used_once
+from coldchain.graph.views import USUAL_RANK
 from coldchain.targets.tflite.builtins import ACTIVATION, BUILTINS, LAYERS, PREFIX
 
 WIDER = {
@@ -64,12 +65,27 @@ def dense_keeps_leading_axes(node: Node) -> Replacement:
         return None
     flat, *parameters = dense.node.inputs
     x, result = flat.node.inputs[0], node.output
-    if x.rank < 2 or x.shape != (*result.shape[:-1], flat.shape[-1]) or x.shape.count(None) > 1:
-        return None
-    if result.shape[-1] != dense.shape[-1] or x.shape[-1] is None:
-        return None
     options = dense.node.attrs | {"keepNumDims": True}
-    return Node(dense.op, [x, *parameters], [(result.dtype, result.shape)], options, dense.node.name).outputs
+
+    def keeping_axes(x: Value) -> Value:
+        return rebuilt(dense.node, [x, *parameters], (*x.shape[:-1], dense.shape[-1]), **options).output
+
+    def reshaped(x: Value, shape: Shape) -> Value:
+        return ops.emit("tfl.RESHAPE", [x, ops.vector([size or -1 for size in shape])], x.dtype, shape)
+
+    if dense.rank != 2 or None in (flat.shape[-1], dense.shape[-1]) or 0 in x.shape or 0 in result.shape:
+        return None
+    if x.shape.count(None) > 1 or result.shape.count(None) > 1 or flat.rank != 2:
+        return None
+    if x.rank > 2 and x.shape[-1] == flat.shape[-1]:
+        kept = keeping_axes(x)
+        if kept.shape == result.shape:
+            return kept
+        if x.rank <= USUAL_RANK:
+            return reshaped(kept, result.shape)
+    if 2 < result.rank <= USUAL_RANK and result.shape[-1] == dense.shape[-1] and used_once(flat):
+        return keeping_axes(reshaped(x, (*result.shape[:-1], flat.shape[-1])))
+    return None
 
 
 REWRITES = [compute_in_wider_type, fuse_bias, fuse_activation, dense_keeps_leading_axes]

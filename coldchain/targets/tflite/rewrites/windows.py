@@ -104,13 +104,13 @@ def _padded(node: Node, x: Value, window: Sequence[int], fill: float) -> tuple[V
     options, pads = _strides_and_padding(node), _explicit_padding(node)
     if not pads.any():
         return x, options
-    if pads[1:3].tolist() == list(map(_same_padding, x.shape[1:3], window, node.attrs["strides"][1:3])):
+    if pads[1:3].tolist() == list(map(same_padding, x.shape[1:3], window, node.attrs["strides"][1:3])):
         return x, options | {"padding": SAME}
     operands = [x, ops.const(pads, "int32"), *([ops.const(fill, x.dtype)] if fill else [])]
     return ops.emit("tfl.PADV2" if fill else "tfl.PAD", operands, x.dtype, _grown(x.shape, pads)), options
 
 
-def _same_padding(size: int | None, window: int, stride: int) -> list[int] | None:
+def same_padding(size: int | None, window: int, stride: int) -> list[int] | None:
     if size is None and stride > 1:
         return None
     total = max(window - ((size or 0) % stride or stride), 0)

@@ -145,6 +145,22 @@ def _resize_bilinear(site: Site, x: Value, **_: Any) -> Value:
     return ops.emit("ResizeBilinear", [x, size], x.dtype, shape, align_corners=False, half_pixel_centers=True)
 
 
+def _shrink_bilinear(site: Site, x: Value, **_: Any) -> Value:
+    """By a whole factor, each axis is averaged under a triangle, whose part beyond the edge does not count."""
+    for axis in (1, 2):
+        old, new = site.operands[0].shape[axis], site.result.shape[axis]
+        if (factor := old // new) > 1:
+            taps = np.arange(-(factor // 2), factor + factor // 2)
+            triangle = factor - abs(taps - (factor - 1) / 2)
+            places = np.arange(new)[:, None] * factor + taps
+            share = ((places >= 0) & (places < old)) @ triangle / triangle.sum()
+            window = np.expand_dims(np.tile(triangle / triangle.sum(), (x.shape[3] or 0, 1)).T, (2 - axis, 3))
+            strides = [factor if at == axis else 1 for at in range(4)]
+            x = ops.apply("DepthwiseConv2dNative", x, ops.const(window, "float32"), strides=strides, padding="SAME")
+            x = ops.mul(x, (1 / share).reshape(-1, *[1] * (3 - axis)))
+    return x
+
+
 PART_BY_PART: dict[str, Rule] = {
     "broadcast_in_dim": _broadcast,
     "concatenate": _concatenate,
@@ -163,6 +179,7 @@ ANY_TYPE: dict[str, Rule] = {
     "dimension_size": lambda site, x, *, dimension: _size(site, site.operands[0].shape[dimension]),
     "iota": _iota,
     "coldchain_resize_bilinear": _resize_bilinear,
+    "coldchain_shrink_bilinear": _shrink_bilinear,
     "split": in_jax(_split),
     "stack": in_jax(_stack),
     "tile": in_jax(_tile),
