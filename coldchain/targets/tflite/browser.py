@@ -41,7 +41,8 @@ class LiteRTJS(Runtime):
             self._start()
         self._site.folders["model"] = folder
         reply = self._exchange(method="load", location=f"model/{MAIN_FILE}")
-        if self.backend == "gpu" and not reply.get("whole") and (refused := delegation.refusals(reply["log"])):
+        # A model counts as fully accelerated also when XNNPACK takes what the GPU leaves.
+        if refused := delegation.refusals(reply["log"]):
             raise GateError(delegation.explained(refused, folder / MAIN_FILE))
         self._require("load", reply)
         if self.backend == "gpu" and not reply["whole"]:

@@ -9,7 +9,7 @@ from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewrites import cleanup, ranks
 from coldchain.graph.rewriting import Replacement, Rewrite
 from coldchain.targets.tflite import trained, versions
-from coldchain.targets.tflite.builtins import BUILTINS, PREFIX, STORABLE
+from coldchain.targets.tflite.builtins import ACTIVATION, BUILTINS, PREFIX, STORABLE
 from coldchain.targets.tflite.options import NEWEST, Profile
 from coldchain.targets.tflite.rewrites import (
     activations,
@@ -54,7 +54,7 @@ PLACES_SHOWN = 3
 
 def legalize(model: Model, profile: Profile) -> None:
     tidying = [cleanup.drop_identity, cleanup.fold_small_constants, cleanup.drop_cast, *gpu.FREE]
-    tidying += [*(gpu.NEEDED if profile.gpu or profile.integers else ()), *ranks.limit_ranks(_ranks(profile))]
+    tidying += [*([gpu.lower_rank] if profile.gpu or profile.integers else ()), *ranks.limit_ranks(_ranks(profile))]
     checks.untangle(model)
     control.translate_checks(model)
     rewriting.apply(model, [trained.keep_range, *decompositions.larger_ops(translating.OPS)])
@@ -69,12 +69,13 @@ def legalize(model: Model, profile: Profile) -> None:
     rewriting.apply(model, tidying + ([] if profile.integers else partitions.REWRITES))
     rewriting.apply(model, [*tidying, *_activations(profile)])
     if profile.integers:
-        rewriting.apply(model, [integral.without_division, *([integral.gelu_by_logistic] if profile.micro else [])])
-        tidying += [integral.without_division, integral.as_product, integral.unguarded]
-    else:
+        rewriting.apply(model, [*integral.PATTERNS, *([integral.gelu_by_logistic] if profile.micro else [])])
+        tidying += integral.REWRITES
+    elif not profile.float16:  # which ends long before what is guarded against begins
         extremes.guard(model, profile.gpu)
     to_builtins = [
         *tidying,
+        *(gpu.NEEDED if profile.gpu else ()),
         *int64.REWRITES,
         extremes.whole_power,
         *arithmetic.REWRITES,
@@ -113,15 +114,20 @@ def _activations(profile: Profile) -> list[Rewrite]:
 
 
 def _no_newer(rule: Rewrite, profile: Profile) -> Rewrite:
-    """The rewrite, but not where it gives an op that the oldest runtime lacks."""
+    """The rewrite, but not where it gives an op that the oldest runtime or the GPU lacks."""
 
     @wraps(rule.apply)
     def checked(node: Node) -> Replacement:
         results = rule.apply(node)
         made = [results] if isinstance(results, Value) else results or ()
-        return None if any(versions.release(value.node) > profile.oldest for value in made) else results
+        return None if any(_is_too_new(value.node, profile) for value in made) else results
 
-    return rule if profile.oldest == NEWEST else Rewrite(rule.ops, checked)
+    return rule if profile.oldest == NEWEST and not profile.gpu else Rewrite(rule.ops, checked)
+
+
+def _is_too_new(node: Node, profile: Profile) -> bool:
+    beyond_gpu = node.op == "tfl.TRANSPOSE_CONV" and node.attrs.get(ACTIVATION)
+    return versions.release(node) > profile.oldest or bool(profile.gpu and beyond_gpu)
 
 
 def _refuse_leftovers(model: Model) -> None:

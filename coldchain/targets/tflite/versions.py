@@ -29,7 +29,8 @@ _VERSIONS: dict[str, dict[str, int]] = {
     "CAST": {"uint32": 2, "int8": 3, "uint16": 4, "float16": 5, "float64": 5, "bfloat16": 7},
     "CONV_2D": {"static": 3, "hybrid": 5, "grouped": 6},
     "DEPTHWISE_CONV_2D": {"dilated": 2, "static": 3, "hybrid": 6},
-    "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3, "per channel": 5, "int4": 6},
+    # Every runtime with signatures has scales by channel here. So has the GPU delegate, but it refuses their version.
+    "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3, "int4": 6},
     "DIV": {"rank 5": 2},
     # Runtimes that ignore blocks or the scales of rows answer with zeros, so these claim a version that they refuse.
     "EMBEDDING_LOOKUP": {"int8": 4, "int4": 4, "blocks": 5},
@@ -128,7 +129,7 @@ def _features(node: Node) -> set[str]:
     features |= {f"splits {value.dtype}" for value in node.outputs[:1]}
     grids = [grid for grid in map(tensors.grid_of, node.inputs) if grid]
     per_channel = any(len(grid.scales) > 1 for grid in grids)
-    holds = {"per channel": per_channel, "blocks": any(grid.block for grid in grids)}
+    holds = {"blocks": any(grid.block for grid in grids)}
     if node.op in LAYERS:
         x, weights = node.inputs[:2]
         static, hybrid = node.output.dtype == "int8", weights.dtype != node.output.dtype

@@ -56,7 +56,7 @@ MIN_ROW = 128  # in EMBEDDING_LOOKUP's table, each row's zero point takes 8 byte
 SCALE_BYTES = 5  # a channel's scale, and its share of the zero points that tensors have in common
 
 
-def ladder(weight: Weight, masks: Set[Value]) -> list[Storage]:
+def ladder(weight: Weight, masks: Set[Value], has_blocks: bool) -> list[Storage]:
     """The types that a weight can have."""
     first, shape = weight.uses[0], weight.value.fixed_shape or ()
     if all(use.node.op in HALF_ONLY or _is_layers_input(weight, use) for use in weight.uses):
@@ -67,7 +67,7 @@ def ladder(weight: Weight, masks: Set[Value]) -> list[Storage]:
     wider = [Storage("int8", axes, scale_bytes=SCALE_BYTES, rounds_inputs=dynamic), FLOAT16]
     if not weight.inputs or not all(use.is_lookup or _can_be_dense(use.node, masks) for use in weight.uses):
         return wider
-    if len(shape) == 2 and not shape[1] % BLOCK:
+    if has_blocks and len(shape) == 2 and not shape[1] % BLOCK:
         return [Storage("int4", axes, block=BLOCK, scale_bytes=2, rounds_inputs=dynamic), *wider]
     whole_bytes = not weight.is_looked_up and not weight.inputs % 2
     return [Storage("int4", axes, scale_bytes=SCALE_BYTES, rounds_inputs=True), *wider] if whole_bytes else wider

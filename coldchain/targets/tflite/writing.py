@@ -29,7 +29,7 @@ def write(model: Model, plan: Plan, path: Path, target: TFLiteTarget) -> list[La
     if plan.mode == "none":
         flatbuffer.save(finished(model, profile), path)
         return []
-    with quantizing(model, plan, scheme(model, plan.mode, integer_only)) as quantizer:
+    with quantizing(model, plan, scheme(model, plan.mode, integer_only, not profile.gpu)) as quantizer:
         quantizer.transform()
         if plan.effort:
             translate(model)
@@ -38,7 +38,7 @@ def write(model: Model, plan: Plan, path: Path, target: TFLiteTarget) -> list[La
     return list(quantizer.layers.values())
 
 
-def scheme(model: Model, mode: str, integer_only: bool) -> Scheme:
+def scheme(model: Model, mode: str, integer_only: bool, has_blocks: bool = True) -> Scheme:
     graphs = (
         [graph for root in model.entries.values() for graph in root.graphs()] if mode not in ("none", "float16") else []
     )
@@ -52,7 +52,7 @@ def scheme(model: Model, mode: str, integer_only: bool) -> Scheme:
         return masks.union(*(IntegerCopy(quantizer, graph, False).steady() for graph in integers))
 
     bits = {"int4": 4, "float16": 16, "none": 32}.get(mode, 8)
-    return Scheme(bits, lambda weight: ladder(weight, masks), OPERATORS, spared=spared)
+    return Scheme(bits, lambda weight: ladder(weight, masks, has_blocks), OPERATORS, spared=spared)
 
 
 def translate(model: Model) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from coldchain.graph import bounds, constants, ops, rewriting
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.ops import elementwise, mul
-from coldchain.targets.tflite.rewrites import at_run_time, gpu
+from coldchain.targets.tflite.rewrites import at_run_time
 
 UNDELEGATED_RANK = 7
 LARGEST_ANGLE = 2.0**12
@@ -57,7 +57,7 @@ def _helping(found: bounds.Analysis, on_gpu: bool) -> rewriting.Rewrite:
         largest = found[x].magnitude if limit == LARGEST_ANGLE else found[x].high
         if x.dtype != "float32" or largest <= limit or (limit == LARGEST_RADICAND and _is_an_average(x)):
             return None
-        return elementwise(node.op, gpu.within_a_turn(x)) if on_gpu and limit == LARGEST_ANGLE else form(x)
+        return None if on_gpu and limit == LARGEST_ANGLE else form(x)
 
     return helped
 

@@ -1,5 +1,7 @@
 """For integer-only models: forms that have integer kernels. Integers hold no NaN, so none is guarded against."""
 
+import math
+
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.ops import mul, rebuilt
@@ -45,11 +47,48 @@ def without_division(node: Node) -> Value | None:
     return mul(x, mul(root, root))
 
 
+@at_run_time("SelectV2")
+def without_nans(node: Node) -> Value | None:
+    """select(any(x != x), a, b) = b, as in argmax. The NaN that stands for a row out of range goes too."""
+    condition, if_true, if_false = node.inputs
+    fill = constants.literal(if_false)
+    is_nan = fill is not None and if_false.dtype == "float32" and fill.size == 1 and math.isnan(fill.flat[0])
+    chosen = if_true if is_nan else if_false if _is_nan_test(condition) else None
+    return ops.broadcast_to(chosen, node.output.fixed_shape) if chosen and node.output.fixed_shape else None
+
+
+@at_run_time("SelectV2")
+def elu(node: Node) -> Value | None:
+    """select(x > 0, x, expm1(select(x > 0, 0, x))) = elu(x)"""
+    condition, x, tail = node.inputs
+    if condition.op != "Greater" or tail.op != "Expm1" or condition.node.inputs[0] is not x:
+        return None
+    safe = tail.node.inputs[0]
+    safe = safe.node.inputs[2] if safe.op == "SelectV2" and safe.node.inputs[0] is condition else safe
+    return builtin("tfl.ELU", x) if safe is x and constants.scalar(condition.node.inputs[1]) == 0 else None
+
+
+@at_run_time("Cast")
+def pixels_as_floats(node: Node) -> Value | None:
+    x = node.inputs[0]
+    is_widened = x.op == "Cast" and (x.node.inputs[0].dtype, x.dtype) == ("uint8", "int32")
+    return ops.cast(x.node.inputs[0], "float32") if is_widened and node.output.dtype == "float32" else None
+
+
 @at_run_time("tfl.GELU")
 def gelu_by_logistic(node: Node) -> Value:
     """Neither TFLite Micro nor an NPU has GELU."""
     x = node.inputs[0]
     return mul(x, builtin("tfl.LOGISTIC", mul(x, GELU_SLOPE)))
+
+
+def _is_nan_test(x: Value) -> bool:
+    if x.op == "NotEqual" and x.node.inputs[0] is x.node.inputs[1]:
+        return True
+    is_above_zero = x.op == "Greater" and constants.scalar(x.node.inputs[1]) == 0
+    return x.op == "IsNan" or (
+        (is_above_zero or x.op in ("Any", "Cast", "Max", "Reshape")) and _is_nan_test(x.node.inputs[0])
+    )
 
 
 def _is_never_negative(x: Value) -> bool:
@@ -60,3 +99,8 @@ def _is_never_negative(x: Value) -> bool:
     if x.op in ("AddV2", "Maximum"):
         return (all if x.op == "AddV2" else any)(map(_is_never_negative, x.node.inputs))
     return x.op in ("Max", "Mean", "Reshape", "Sum") and _is_never_negative(x.node.inputs[0])
+
+
+PATTERNS = [without_nans, elu, pixels_as_floats, without_division]
+"""These look at their operands, so they come before any is rewritten."""
+REWRITES = [without_division, as_product, unguarded]
