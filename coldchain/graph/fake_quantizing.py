@@ -42,4 +42,4 @@ class Levels:
 def evaluate(node: Node, x: Array, *ends: Array) -> Array:
     levels = Levels.of(node, *ends)
     inside = np.clip(x, levels.low, levels.high)
-    return np.floor((inside - levels.low) * levels.per_unit + (levels.first + 0.5)) * levels.step
+    return np.asarray(np.floor((inside - levels.low) * levels.per_unit + (levels.first + 0.5)) * levels.step)

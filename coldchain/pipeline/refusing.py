@@ -26,6 +26,8 @@ def advice(config: Config, refusals: Mapping[str, str], text_scopes: list[str]) 
             f"That part handles strings. To release what follows it, add `after: [{scopes}]` to `source`. "
             "The caller then does that part, and passes its results. The examples stay as they are."
         )
+    elif any("unknown rank" in refusal for refusal in refusals.values()) and not config.inputs:
+        lines.append("If the model leaves an input's rank open, give its shape in `inputs`.")
     elif config.source.is_tensorflow and not config.source.after:
         lines.append("Move that work out of the model: `source.after` drops its first layers, and `outputs` its last.")
     else:

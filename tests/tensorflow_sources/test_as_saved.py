@@ -25,6 +25,8 @@ def test_keras_2_with_a_base_model_and_op_layers(keras_2, tf, source, tmp_path, 
     base = keras_2.Model(inner, layers.BatchNormalization()(layers.DepthwiseConv2D(3, activation="swish")(inner)))
     features = base(keras_2.applications.mobilenet_v2.preprocess_input(x), training=False)
     model = keras_2.Model(x, layers.Dense(2, kernel_regularizer="l2")(tf.reduce_mean(tf.nn.relu6(features), [1, 2])))
+    base.compile(keras_2.optimizers.Adam(), keras_2.losses.Huber(), [keras_2.metrics.AUC()])
+    model.compile(keras_2.optimizers.SGD(), lambda want, got: got - want)
     model.save(tmp_path / name)
     got = source(source={"keras": name}).check("litert").run(x=IMAGES)["output"]
     np.testing.assert_allclose(got, model(IMAGES), atol=1e-6)

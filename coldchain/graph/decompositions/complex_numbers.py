@@ -100,7 +100,7 @@ def cast(node: Node) -> Value | None:
 
 @rewrite("Pow")
 def whole_power(node: Node) -> Value | None:
-    z, exponent = node.inputs[0], constants.scalar(node.inputs[1])
+    z, exponent = node.inputs[0], constants.scalar(node.inputs[1]) or 0
     if z.dtype not in PART_TYPES or exponent not in range(1, 9) or z.shape != node.output.shape:
         return None
     return _joined(reduce(times, [_parts(z)] * int(exponent)), node.output)

@@ -151,7 +151,7 @@ def sparse_reshape(node: Node) -> Replacement:
     flat = ops.const(0, "int64")
     for axis in range(old.size):
         flat = add(mul(flat, gather(old, ops.scalar(axis))), column(indices, axis))
-    places = []
+    places: list[Value] = []
     for axis in reversed(range(1, node.outputs[1].size or 0)):
         size = maximum(gather(new, ops.scalar(axis)), 1)
         places, flat = [elementwise("FloorMod", flat, size), *places], elementwise("FloorDiv", flat, size)

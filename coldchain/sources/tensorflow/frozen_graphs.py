@@ -75,11 +75,12 @@ class OpenedGraphDef(OpenedSource):
     def _ends(self) -> list[str]:
         """What depends on an input, and is read by nothing."""
         graph = self._graph
-        fed = {op for op in graph.get_operations() if op.type == "Placeholder"}
-        for node_def in in_order(self._node_defs, [], list(self._node_defs)):
-            op = graph.get_operation_by_name(node_def.name)
-            if any(tensor.op in fed for tensor in op.inputs):
+        fed: set[Any] = set()
+        pending = [op for op in graph.get_operations() if op.type == "Placeholder"]
+        while pending:
+            if (op := pending.pop()) not in fed:
                 fed.add(op)
+                pending += [reader for tensor in op.outputs for reader in tensor.consumers()]
         waited_for = {earlier for op in graph.get_operations() for earlier in op.control_inputs}
         return [
             tensor.name.removesuffix(":0")
@@ -140,8 +141,8 @@ def _parsed(path: Path) -> Any:
 
 
 def _is_left_over(op: Any) -> bool:
-    """An assertion and a TensorFlow 1 branch each leave a flag that nothing reads."""
-    return "AssertGuard" in op.name or (op.type == "Identity" and op.inputs[0].op.type == "Switch")
+    """Assertions, and TensorFlow 1's branches and loops, leave flags and counters that nothing reads."""
+    return "AssertGuard" in op.name or op.type == "Exit" or (op.type == "Identity" and op.inputs[0].op.type == "Switch")
 
 
 def _tensor(name: str) -> str:

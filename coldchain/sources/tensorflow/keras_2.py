@@ -16,6 +16,7 @@ HAS_CUSTOM_OBJECT = "needs the custom object {}, whose code it does not hold."
 
 # How Keras spells plain values.
 VALUES = r"__(tuple|numpy|tensor|ellipsis|slice|bytes|typespec|keras_tensor)__|TensorShape|TypeSpec|Policy(V1)?"
+FUNCTIONS = ("activations", "losses", "metrics")
 CALL_ANYTHING = ("ClassMethod", "InstanceMethod", "InstanceProperty", "DropoutWrapper", "ResidualWrapper")
 # The modules of TensorFlow's that only compute.
 COMPUTING = r"tensorflow\.python\.(ops\.(gen_)?({})|framework\.tensor_conversion|framework\.constant_op).*".format(
@@ -27,12 +28,13 @@ COMPUTING = r"tensorflow\.python\.(ops\.(gen_)?({})|framework\.tensor_conversion
 def load(file: Path, name: str, config: Any) -> Any:
     import tf_keras
 
-    kinds = (tf_keras.layers.Layer, tf_keras.initializers.Initializer, tf_keras.regularizers.Regularizer)
-    own = {
-        each.__name__: each
-        for kind in (*kinds, tf_keras.constraints.Constraint)
-        for each in subclasses(kind, "tf_keras")
-    }
+    kinds = (
+        *(tf_keras.layers.Layer, tf_keras.initializers.Initializer, tf_keras.regularizers.Regularizer),
+        *(tf_keras.constraints.Constraint, tf_keras.losses.Loss, tf_keras.optimizers.schedules.LearningRateSchedule),
+        *(tf_keras.optimizers.Optimizer, tf_keras.optimizers.legacy.Optimizer),
+    )
+    own = {each.__name__: each for kind in kinds for each in subclasses(kind, "tf_keras")}
+    config.pop("compile_config", None)  # not loaded, unlike that of a model within this one
     for item in _mappings(config):
         if problem := _objection(item, own):
             raise UnsupportedError(f"{name} {problem} {EXPORT}")
@@ -45,7 +47,8 @@ def load(file: Path, name: str, config: Any) -> Any:
 
 def subclasses(base: type, package: str) -> list[type]:
     """The class and all below it that this package defines."""
-    below = [each for child in base.__subclasses__() for each in subclasses(child, package)]
+    children: list[type] = base.__subclasses__()
+    below = [each for child in children for each in subclasses(child, package)]
     return [base, *below] if base.__module__.partition(".")[0] == package else below
 
 
@@ -65,8 +68,9 @@ def _objection(item: dict[str, Any], own: dict[str, type]) -> str | None:
     if kind in ("Lambda", "__lambda__"):
         return HAS_CODE
     if kind == "function":
-        is_own = module in ("builtins", "keras.activations") and str(options) in vars(tf_keras.activations)
-        return None if is_own else HAS_CUSTOM_OBJECT.format(options)
+        homes = [home for home in FUNCTIONS if module in ("builtins", f"keras.{home}")]
+        is_found = any(str(options) in vars(getattr(tf_keras, home)) for home in homes)
+        return None if is_found and not str(options).startswith("_") else HAS_CUSTOM_OBJECT.format(options)
     is_own = (
         (kind in own or re.fullmatch(VALUES, kind))
         and kind not in CALL_ANYTHING

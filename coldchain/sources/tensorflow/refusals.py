@@ -45,7 +45,11 @@ IN_RESULTS = (
         "runs only within XLA",
         "Point `source` at the checkpoint and the model's code.",
     ),
-    (OLD_CONTROL_FLOW, "is TensorFlow 1 control flow", "Export again after tf.compat.v1.enable_control_flow_v2()."),
+    (
+        OLD_CONTROL_FLOW,
+        "is TensorFlow 1 control flow",
+        "Export again after tf.compat.v1.enable_control_flow_v2(), and freeze only with lower_control_flow=False.",
+    ),
 )
 MOST_NAMED = 5
 
