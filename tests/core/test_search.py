@@ -63,3 +63,9 @@ def test_a_walk_corrects_its_predictions(power, most_trials, slack):
     assert results[found] <= 0.9
     assert costs[found] <= slack * costs[np.argmax(results <= 0.9)]
     assert len(tried) <= most_trials
+
+
+def test_a_fault_beyond_measure_costs_only_its_own_layer():
+    """As when one layer overflows: the first miss says nothing of how much is needed."""
+    harms, costs = [1e6, *np.linspace(0.3, 0, 100)], np.linspace(1, 2, 101)
+    assert walking.walk(harms, costs, lambda at: math.sqrt(harms[at]), (0, 1e3), goal=0.9) == 1

@@ -19,6 +19,9 @@ from coldchain.validation.trials import TargetTester
 # Work is counted in weights times rows, not in seconds, so that every machine makes the same choices.
 TRIAL_WORK = 4e10
 PROBE_WORK = 1.5e11
+LARGE = 20_000_000  # bytes of weights, from which a trial costs more than starting a process
+WORST = 1e3  # stands for a NaN or a failure, so that the search can still do sums
+FEWEST_ROWS = 64  # reading the weights costs about as much as applying them this often
 IMAGE_ROWS = 256  # about how often a model of floats applies each weight
 FEWEST_CASES, MOST_CASES = 2, 32
 FEWEST_RUNS, MOST_RUNS = 12, 48
@@ -30,10 +33,12 @@ class Candidates:
         self._model = optimized, tester.target
         self.trials: list[Trial] = []
         self.notes: list[str] = []
+        self.is_large = tester.traced.weight_bytes > LARGE
         self.calibration = [each for each in tester.traced.examples if each.origin == "given" and not each.held_out]
         self._written: dict[str, Artifact] = {}
         self._uses: dict[str, float] = {}
         self._sample = [case for case in tester.cases if case.example.origin != "probe"]
+        self._judged_cases = len(self._sample)
         self._bias = 1.0  # of the sample, against all examples
 
     def written(self, choices: Choices) -> Artifact:
@@ -64,7 +69,10 @@ class Candidates:
 
     def uses(self, choices: Choices) -> float:
         """About what share of the budget a candidate uses, from a sample of the examples."""
-        if (key := digest_of(choices)) not in self._uses:
+        key = digest_of(choices)
+        if key not in self._uses and self.is_large and len(self._sample) >= self._judged_cases:
+            self.judged(choices)  # the same calls, and a candidate that passes is not run again
+        if key not in self._uses:
             progress.say(f"{choices.mode}: trial {len(self.trials)}, {len(choices.bits)} layers with more bits")
             with scratch() as folder:
                 self._write(choices, folder)
@@ -72,7 +80,7 @@ class Candidates:
                 seen = self.tester.try_out(folder, self._sample)
             self._note(choices, size, seen)
             self._uses[key] = seen.uses(self.tester.budget) / self._bias
-        return self._uses[key]
+        return min(self._uses[key], WORST)
 
     def widths(self, choices: Choices, bits: Sequence[int]) -> dict[str, list[Width]]:
         progress.say(f"{choices.mode}: weighing the layers")
@@ -114,6 +122,7 @@ class Candidates:
         traced, example = self.tester.traced, self._sample[0].example
         reads_ids = any(spec.dtype.startswith("int") for spec in traced.signatures[example.entry].inputs.values())
         numbers = example.inputs.size / 4
+        numbers = max(numbers, FEWEST_ROWS)
         return max(1, traced.weight_bytes / 4) * min(
             numbers, 8 * IMAGE_ROWS if reads_ids and numbers < 1e4 else IMAGE_ROWS
         )

@@ -1,6 +1,7 @@
 """The quantize stage: write a target in its mode, or choose one for `auto` and `fit`."""
 
 from collections.abc import Callable
+from functools import partial
 
 from coldchain.core.records import Artifact, Choices, Optimized
 from coldchain.pipeline.precision import allocating
@@ -27,13 +28,8 @@ def quantize(
         if mode == "none":
             return candidates.written(UNQUANTIZED)
         search = Search(candidates)
-        artifact = _as_before(search, earlier()) or (
-            _smallest(search)
-            if mode == "auto"
-            else _most_faithful(search)
-            if mode == "fit"
-            else search.within_budget(mode)
-        )
+        afresh = {"auto": _smallest, "fit": _most_faithful}.get(mode, partial(Search.within_budget, mode=mode))
+        artifact = _as_before(search, earlier()) or afresh(search)
     notes = [*dict.fromkeys(candidates.notes), *remarks(artifact, search.modes.get(artifact.mode, 32))]
     return artifact.model_copy(update={"trials": candidates.trials, "notes": notes})
 
@@ -43,10 +39,12 @@ def _as_before(search: Search, choices: Choices | None) -> Artifact | None:
     candidates, target = search.candidates, search.tester.target
     if choices is None or choices.mode not in search.modes or (choices.effort and not candidates.calibration):
         return None
-    is_mixed = bool(choices.bits or choices.relaxed)
-    if choices == search.first(choices.mode) and not is_mixed:
+    is_mixed, integers = bool(choices.bits or choices.relaxed), search.tester.format.integer_only(target)
+    if choices == search.first(choices.mode):
         return None  # that is where every search starts, or an answer that is quickly found again
-    if is_mixed and not target.mixed_precision:
+    if (is_mixed and not target.mixed_precision) or choices.integer_only != (integers != "no"):
+        return None
+    if not set(choices.bits.values()) <= set(search.modes.values()):
         return None
     artifact = candidates.written(choices)
     if not choices.bits.keys() | choices.relaxed.keys() <= {layer.name for layer in artifact.layers}:

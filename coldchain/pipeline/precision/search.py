@@ -18,6 +18,7 @@ from coldchain.quantization.plan import BALANCED, COMPENSATED, Width
 
 HEADROOM = 0.9  # of the budget, left for inputs that the search has not seen
 BETTER = 0.97  # a step that costs run time has to leave less than this of the error
+WIDE_MISS = 1.3
 FEW_BYTES = 0.05  # of the size: more bits for that little beat float activations, which are slow
 UNEXPLAINED = 0.15  # with less than this of the harm, the probe has missed the cause
 FILE_RUNS = 12
@@ -58,23 +59,29 @@ class Search:
         """The smallest model found in this mode that meets the budget, or else one that shows why none does."""
         candidates, base = self.candidates, self.first(mode)
         if (wish := self.tester.format.integer_only(self.tester.target)) != "no" and base.effort:
-            efforts = (Choices(mode=mode, effort=effort, integer_only=True) for effort in (BALANCED, COMPENSATED))
-            whole = min(efforts, key=candidates.uses)
+            whole = Choices(mode=mode, effort=BALANCED, integer_only=True)
+            if not candidates.passes(whole):
+                whole = min(whole, whole.model_copy(update={"effort": COMPENSATED}), key=candidates.uses)
             if wish == "required" or candidates.passes(whole):
                 return candidates.written(whole)
             candidates.notes.append(f"In integers alone it would take {candidates.uses(whole):.0%} of its budget.")
         seen = candidates.judged(base)
         if candidates.passes(base) or not seen.ran or seen.source_fault or not candidates.written(base).layers:
             return candidates.written(base)
-        for effort in range(
-            base.effort + 1, COMPENSATED + 1 if candidates.calibration and self.modes[mode] <= 8 else 0
-        ):
+        for effort in self._dearer_efforts(base):
             dearer = base.model_copy(update={"effort": effort})
             if candidates.uses(dearer) < BETTER * candidates.uses(base):
                 base = dearer
                 if candidates.uses(base) <= 1 and candidates.passes(base):
                     return candidates.written(base)
         return self.mixed(base) if self.tester.target.mixed_precision else candidates.written(base)
+
+    def _dearer_efforts(self, base: Choices) -> Sequence[int]:
+        """Balancing alone seldom mends a wide miss, so a large model is spared that trial."""
+        if not self.candidates.calibration or self.modes[base.mode] > 8:
+            return ()
+        skips = self.candidates.is_large and self.candidates.uses(base) > WIDE_MISS
+        return range(max(base.effort + 1, COMPENSATED if skips else BALANCED), COMPENSATED + 1)
 
     def mixed(self, base: Choices, most_bytes: float = math.inf) -> Artifact:
         """`base` misses the budget. Candidates over `most_bytes` are of no use."""
@@ -175,7 +182,7 @@ class Search:
 
             harms = blame(errors, sizes, harm_of, FILE_RUNS)
         # No layer is taken for harmless: one example cannot show that.
-        least = 1e-3 * (sum(harms.values()) or 1) / sum(error**2 for error in errors.values())
+        least = 1e-3 * min(sum(harms.values()) or 1, 1) / sum(error**2 for error in errors.values())
         return {name: max(harms[name] / error**2, least) for name, error in errors.items()}
 
     def _relaxed(self, base: Choices, weighed: Weighed, goal: float) -> tuple[Choices, Choices | None]:
@@ -189,7 +196,8 @@ class Search:
             if (least := candidates.uses(path[-1])) <= goal:
                 harms = [sum(weighed.options[name][0].harm for name in ranked[at:]) for at in range(len(path))]
                 costs = [sum(weighed.options[name][0].size for name in ranked[:at]) for at in range(len(path))]
-                if found := self._first_passing(path, harms, [cost + costs[-1] for cost in costs], goal, least):
+                # The cost is time alone, and a few layers' worth of that is not worth another trial.
+                if found := self._first_passing(path, harms, [cost + 10 * costs[-1] for cost in costs], goal, least):
                     return base, found
             if least < 0.85 * candidates.uses(base):
                 base = path[-1]

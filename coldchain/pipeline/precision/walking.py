@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 TRIALS = 5
 AIM = 0.95  # of the goal, since a miss costs another trial
 CLOSE = 0.9  # of the goal: no earlier candidate would save much
+FRUITLESS = 0.95  # of the squared result before it
 NEGLIGIBLE = 0.005  # of the cost
 
 
@@ -20,7 +21,7 @@ def walk(
 
     `start` is a candidate that missed, with its result. The last candidate is the answer if no other is found.
     """
-    missed, met, misses = start[0], len(harms) - 1, 0
+    missed, met, misses, overshoots = start[0], len(harms) - 1, 0, 0
     above, below = (harms[missed], start[1] ** 2), (0.0, floor**2)  # a harm, and the squared result that it gave
     for _ in range(TRIALS):
         if met - missed <= 1 or costs[met] - costs[missed + 1] <= NEGLIGIBLE * costs[met]:
@@ -28,14 +29,15 @@ def walk(
         share = AIM**2 * (goal**2 - below[1]) / max(above[1] - below[1], 1e-12)
         allowed = below[0] + share * (above[0] - below[0])
         at = next((at for at in range(missed + 1, met) if harms[at] <= allowed), met - 1)
-        if misses >= 2:  # the predictions do not hold, so halve what is left
-            middle = (costs[missed] + costs[met]) / 2
-            at = max(at, max(each for each in range(missed, met) if costs[each] <= middle))
+        # Where the predictions do not hold, halve what is left.
+        middle = max(each for each in range(missed, met) if 2 * costs[each] <= costs[missed] + costs[met])
+        at = max(at, middle) if misses >= 2 else max(min(at, middle), missed + 1) if overshoots >= 2 else at
         result = try_out(at)
         if result > goal:
-            missed, above, misses = at, (harms[at], result**2), misses + 1
+            misses += 2 if result**2 > FRUITLESS * above[1] else 1
+            missed, above, overshoots = at, (harms[at], result**2), 0
         elif result >= CLOSE * goal:
             return at
         else:
-            met, below, misses = at, (harms[at], result**2), 0
+            met, below, misses, overshoots = at, (harms[at], result**2), 0, overshoots + 1
     return met
