@@ -134,7 +134,7 @@ def _converted(format_name: str, file: Path) -> Inspection:
             (folder / name).symlink_to(target.absolute())
         found = format.describe(folder)
         obstacles = {format_name: _failures(format.examine(folder, format.options(format=format_name)))}
-        if format_name in bigquery_limits.NOT_CORE:
+        if FORMATS[format_name].warehouse:
             obstacles[BIGQUERY] = _failures(bigquery_limits.check(format_name, folder, found.signatures, 0))
         size = sum(each.stat().st_size for each in folder.iterdir() if each.is_file())
     return Inspection(kind=f"{format.title} model", size=size, obstacles=obstacles, **vars(found))

@@ -126,10 +126,11 @@ def _tally(
     tester.cases = [case for case in tester.cases if case.example.entry == entry and case.example.labels]
     if not tester.cases:
         return Tally(failure=f"No labelled example has the sizes {sizes}.")
-    key = (versions.fingerprint(), format, files, tester.standard)
+    runtime = judged.measurements[0].runtime  # where these files are known to run
+    key = (versions.fingerprint(), format, runtime, files, tester.standard)
     if tally := cache.lookup(key, Tally):
         return tally
-    seen = tester.observe(files, tester.runtimes[0])
+    seen = tester.observe(files, runtime)
     if not seen.ran:
         return Tally(failure=seen.failure or "It ran out of memory.")
     tally = Tally(

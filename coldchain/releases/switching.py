@@ -67,6 +67,10 @@ def mend(config: Config) -> None:
         BigQueryModel(name).await_jobs(cancel=True)
     with opened(config) as destination:
         _follow_pointer(config, destination)
+        if not read_history(destination)[0].live:  # it was the first release
+            for model in map(BigQueryModel, models_of(config).values()):
+                if (origin := model.origin()) and origin.path.startswith(f"gs://{destination.root}/"):
+                    model.drop()
 
 
 def _follow_pointer(config: Config, destination: Destination) -> None:

@@ -65,10 +65,20 @@ class Description:
     weight_bytes: dict[str, int]  # by stored type
 
 
+@dataclass(frozen=True)
+class WarehouseImport:
+    """How BigQuery imports a format."""
+
+    model_type: str
+    foreign_ops: str  # a pattern for the ops that it does not run
+    limits_memory: bool = False
+
+
 class Format(ABC, Generic[T]):
     name: ClassVar[str]
     title: ClassVar[str]
     main_file: ClassVar[str]
+    warehouse: ClassVar[WarehouseImport | None] = None
     modes: ClassVar[dict[str, int]]  # bits per weight, in the order that `auto` prefers them at equal size
     calibrated_modes: ClassVar[tuple[str, ...]] = ()  # these need examples
     # Each model gets a fresh worker that imports this ahead of time. None if the Runtime starts a process of its own.

@@ -6,20 +6,19 @@ from pathlib import Path
 from coldchain.core.records import Signature, Verdict
 from coldchain.core.units import size_text
 from coldchain.graph.ir import DEFAULT_ENTRY
+from coldchain.targets.base import WarehouseImport
 from coldchain.targets.registry import FORMATS
 
 MAX_SIZE = 450 * 10**6
 MAX_MEMORY = 250 * 10**6  # documented as typical, and for TensorFlow models only
 COLUMN_TYPES = r"u?int(8|16|32|64)|b?float(16|32|64)|bool|string"
-# A compiled JAX program, calls into Python, and ops of other libraries, which carry a namespace.
-NOT_CORE = {"saved_model": r"Xla.*|.*PyFunc.*|.*>.*", "tflite": r"(?!Flex).*[a-z].*|STABLEHLO_.*|.*Sentencepiece.*"}
 
 
 def check(format_name: str, folder: Path, signatures: dict[str, Signature], memory_bytes: int) -> list[Verdict]:
     """Reads the model's ops with its format's library, so for a SavedModel it imports TensorFlow."""
     files = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
     verdicts = [size(files), operations(format_name, FORMATS[format_name].describe(folder).ops), columns(signatures)]
-    return [*verdicts, memory(memory_bytes)] if format_name == "saved_model" else verdicts
+    return [*verdicts, memory(memory_bytes)] if _import_of(format_name).limits_memory else verdicts
 
 
 def size(total: int) -> Verdict:
@@ -32,7 +31,7 @@ def memory(total: int) -> Verdict:
 
 
 def operations(format_name: str, ops: dict[str, int]) -> Verdict:
-    foreign = ", ".join(op for op in sorted(ops) if re.fullmatch(NOT_CORE[format_name], op))
+    foreign = ", ".join(op for op in sorted(ops) if re.fullmatch(_import_of(format_name).foreign_ops, op))
     fix = "Release it from its JAX checkpoint." if "XlaCallModule" in ops else "Export the model without them."
     problem = foreign and f"BigQuery runs core TensorFlow ops only, and the model has {foreign}. {fix}"
     return _verdict("ops", problem, f"All {len(ops)} kinds of op are core ops.")
@@ -55,6 +54,12 @@ def columns(signatures: dict[str, Signature]) -> Verdict:
         untyped and f"BigQuery takes integers, floats, booleans and strings, but {untyped}. Convert them in the model."
     )
     return _verdict("columns", problem, f"It reads the columns {', '.join(signature.inputs)}.")
+
+
+def _import_of(format_name: str) -> WarehouseImport:
+    warehouse = FORMATS[format_name].warehouse
+    assert warehouse
+    return warehouse
 
 
 def _within(gate: str, what: str, amount: int, limit: int, fix: str) -> Verdict:

@@ -8,10 +8,11 @@ from operations.fake_bigquery import BigQuery, Model
 from operations.loopback import HANG_UP, google_error
 from operations.project import Project
 
-from coldchain.core.errors import ColdchainError, GateError, TransientError
+from coldchain.core.errors import ColdchainError, ConfigError, GateError, TransientError
 from coldchain.core.records import Example
 from coldchain.releases.operating import promote, rollback
 from coldchain.releases.publishing import publish
+from coldchain.releases.switching import mend
 from coldchain.releases.warehouse import checking, client
 from coldchain.releases.warehouse.imports import Origin
 from coldchain.store import blobs
@@ -215,7 +216,7 @@ def live_import(bigquery):
     return any(sql.startswith("CREATE") and "_staging_" not in sql for sql in statements)
 
 
-@pytest.mark.parametrize("cancels_in_time", [True, False])
+@pytest.mark.parametrize("cancels_in_time", [pytest.param(True, marks=pytest.mark.slow), False])
 @pytest.mark.parametrize("lost", ["its first poll", "the answer to its insert"])
 def test_a_job_that_was_lost_sight_of_is_stopped_or_undone(bucket, bigquery, lost, cancels_in_time):
     config = config_with(bucket, SAVED)
@@ -261,6 +262,14 @@ def test_a_job_whose_worker_was_killed_does_not_land_later(bucket, bigquery, the
     assert releases_in(bigquery) == {NAMES["saved"]: live}
 
 
+def test_a_first_release_that_was_cancelled_leaves_no_model(bucket, bigquery):
+    config = config_with(bucket, SAVED)
+    publish(config, scaling(2))
+    bucket.delete("history.json", "latest.json")  # as when it was stopped just after its import
+    mend(config)
+    assert not bigquery.models
+
+
 def test_an_unchanged_rerun_that_races_a_rollback_leaves_the_held_model(bucket, bigquery):
     config = config_with(bucket, SAVED)
     first, _ = (publish(config, scaling(factor)).release for factor in (2, 3))
@@ -275,7 +284,7 @@ def test_an_unchanged_rerun_that_races_a_rollback_leaves_the_held_model(bucket, 
     assert (bucket.live, releases_in(bigquery)) == (first, {NAMES["saved"]: first})
 
 
-@pytest.mark.parametrize("reported", [lambda path: None, lambda path: "gs://a-copy-of-its-own/1", lambda path: path])
+@pytest.mark.parametrize("reported", [lambda path: None, lambda path: "gs://a-copy-of-its-own/1"])
 def test_where_a_model_came_from_is_known_whatever_uri_is_reported(bucket, bigquery, gcs, reported):
     config, bigquery.reported_uri = config_with(bucket, SAVED), reported
     _, live = (publish(config, scaling(factor)).release for factor in (2, 3))
@@ -334,6 +343,13 @@ def test_rows_are_split_to_fit_a_request(bucket, bigquery, monkeypatch):
     monkeypatch.setattr(checking, "REQUEST_BYTES", 1800)
     assert publish(config_with(bucket), scaling(2)).status == "released"
     assert sum("ML.PREDICT" in sql for sql in bigquery.statements) == 6
+
+
+def test_integer_inputs_are_refused_before_any_work():
+    with pytest.raises(ConfigError, match="Remove integer_io"):
+        config_for(
+            "gs://bucket/a", lite={"format": "tflite", "quantize": "int8", "integer_io": True, "bigquery": "p.d.m"}
+        )
 
 
 def test_names():

@@ -7,6 +7,7 @@ from coldchain.core.errors import ColdchainError
 from coldchain.releases.manifest import Manifest
 from coldchain.targets import bigquery_names
 from coldchain.targets.options import WarehouseTarget
+from coldchain.targets.registry import FORMATS
 
 
 class Origin(NamedTuple):
@@ -34,7 +35,7 @@ def models_of(config: Config) -> dict[str, bigquery_names.ModelName]:
 
 def model_types() -> dict[str, str]:
     """By format."""
-    return {"saved_model": "TENSORFLOW", "tflite": "TENSORFLOW_LITE"}
+    return {name: format.warehouse.model_type for name, format in FORMATS.items() if format.warehouse}
 
 
 def imports_of(config: Config, manifest: Manifest, folder: str) -> list[Import]:

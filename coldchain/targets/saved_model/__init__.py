@@ -11,7 +11,7 @@ from pydantic import model_validator
 from coldchain.core.errors import UnsupportedError
 from coldchain.core.records import Layer, Traced, Verdict
 from coldchain.quantization.plan import Plan
-from coldchain.targets.base import Description, Format, Runtime
+from coldchain.targets.base import Description, Format, Runtime, WarehouseImport
 from coldchain.targets.options import WarehouseTarget
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ class SavedModel(Format[SavedModelTarget]):
     name = "saved_model"
     title = "SavedModel"
     main_file = "saved_model.pb"
+    # A compiled JAX program, calls into Python, and ops of other libraries, which carry a namespace.
+    warehouse = WarehouseImport("TENSORFLOW", foreign_ops=r"Xla.*|.*PyFunc.*|.*>.*", limits_memory=True)
     modes: ClassVar[dict[str, int]] = {"int8": 8, "float16": 16, "none": 32}
     runtime_module = "coldchain.targets.saved_model.runtime"
     options = SavedModelTarget

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from coldchain.core.records import Example, Layer, Traced, Verdict
 from coldchain.quantization.plan import Plan
-from coldchain.targets.base import Description, Format, Runtime
+from coldchain.targets.base import Description, Format, Runtime, WarehouseImport
 from coldchain.targets.tflite.options import INT4_SINCE, TFLiteTarget
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ class TFLite(Format[TFLiteTarget]):
     name = "tflite"
     title = "TFLite"
     main_file = MAIN_FILE
+    warehouse = WarehouseImport("TENSORFLOW_LITE", foreign_ops=r"(?!Flex).*[a-z].*|STABLEHLO_.*|.*Sentencepiece.*")
     modes: ClassVar[dict[str, int]] = {"none": 32, "float16": 16, "dynamic": 8, "int8": 8, "int4": 4}
     calibrated_modes = ("int8",)
     runtime_module = "coldchain.targets.tflite.runtime"

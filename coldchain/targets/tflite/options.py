@@ -67,6 +67,10 @@ class TFLiteTarget(WarehouseTarget):
             raise ValueError(f"TFLite Micro has no kernels for `{self.quantize}`. Use `quantize: int8`")
         if self.integer_io and self.quantize != "int8" and not ("micro" in self.backends and self.quantize != "none"):
             raise ValueError("integer_io needs `quantize: int8`")
+        if self.integer_io and self.bigquery:
+            raise ValueError(
+                "BigQuery would pass floats, without their scales. Remove integer_io, or add a second target"
+            )
         if self.integer_io and self.in_browser:
             raise ValueError(
                 f"the {self.in_browser[0]} backend is validated in LiteRT.js, which takes no int8 inputs. "
