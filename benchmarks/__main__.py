@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.bench import Bench, Job, targets
-from benchmarks.jobs import interfaces, marks, published, quantized, scale
+from benchmarks.jobs import browser, interfaces, marks, published, quantized, scale
 from benchmarks.measuring import ROOT, SAMPLE_SECONDS, CommandError
 from benchmarks.report import Row, markdown
 
@@ -39,6 +39,7 @@ def all_jobs(modes: list[str] | None) -> dict[str, Job]:
         "marks": marks.JOBS,
         "published": published.jobs(modes),
         "quantized": quantized.JOBS,
+        "browser": browser.JOBS,
         "3gb": scale.OVER_2GB,
         "growth": scale.GROWTH,
         "interfaces": interfaces.JOBS,

@@ -12,7 +12,7 @@ from coldchain.sources.examples import making, rechaining
 from coldchain.sources.examples.splitting import batch_dimension
 from coldchain.sources.sizes import Sizes
 from coldchain.store.arrays import Arrays, put_arrays, read_arrays
-from coldchain.store.rollouts import first_rollout
+from coldchain.store.rollouts import first_rollout, read_rollout
 from coldchain.targets.registry import FORMATS
 
 InputShapes = dict[str, dict[str, tuple[int | None, ...]]]
@@ -74,6 +74,11 @@ def refitted(traced: Traced, fixed: Sizes) -> Traced:
         examples = rechaining.rechained(traced, narrowed, fixed)
     else:
         examples = [piece for example in traced.examples for piece, _ in _pieces(example, None, traced, fixed)]
+    if left := [entry for entry in traced.signatures if all(example.entry != entry for example in examples)]:
+        raise ConfigError(
+            f"A target has the sizes {fixed}, and no example of {left[0]} does. Calls that hand on `state` are not "
+            "cropped, so give examples of those sizes, or change `sizes`."
+        )
     return traced.model_copy(update={"examples": examples, "signatures": narrowed})
 
 
@@ -89,18 +94,23 @@ def labelled(traced: Traced, reference: Reference, fixed: Sizes) -> tuple[Traced
     return kept, Reference(outputs=[answer for _, answer in pairs])
 
 
+def _sizes_of(arrays: Arrays, signature: Signature) -> Sizes:
+    pairs = (zip(signature.inputs[name].shape or (), array.shape, strict=False) for name, array in arrays.items())
+    return {word: size for each in pairs for word, size in each if isinstance(word, str)}
+
+
 def _pieces(
     example: Example, answer: Blob | None, traced: Traced, fixed: Sizes
 ) -> Iterator[tuple[Example, Blob | None]]:
     signature, arrays = traced.signatures[example.entry], read_arrays(example.inputs)
-    own = {
-        word: size
-        for name, spec in signature.inputs.items()
-        for word, size in zip(spec.shape or (), arrays[name].shape, strict=False)
-        if isinstance(word, str)
-    }
-    changed = {word for word in own if fixed.get(word, own[word]) != own[word]}
-    if not changed:
+    if example.step:
+        calls = read_rollout(example.step.rollout).calls[: example.step.index + 1]
+        seen = (_sizes_of(read_arrays(call.inputs), traced.signatures[call.entry]) for call in calls)
+        if all(fixed.get(word, size) == size for each in seen for word, size in each.items()):
+            yield example, answer
+        return
+    own = _sizes_of(arrays, signature)
+    if not (changed := {word for word in own if fixed.get(word, own[word]) != own[word]}):
         yield example, answer
         return
     if example.origin == "cropped" and own.keys() <= fixed.keys():  # it was only there to try other sizes

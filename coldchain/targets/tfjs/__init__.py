@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from coldchain.core.records import Layer, Traced, Verdict
+from coldchain.core.records import Example, Layer, Traced, Verdict
 from coldchain.quantization.plan import Plan
 from coldchain.targets.base import Description, Format, Runtime
 from coldchain.targets.tfjs.options import TFJSTarget
@@ -65,6 +65,14 @@ class TFJS(Format[TFJSTarget]):
         from coldchain.targets.tfjs import reading
 
         return reading.examine(folder)
+
+    def has_limits(self, target: TFJSTarget) -> bool:
+        return "webgl" in (target.backends or ())
+
+    def examine_limits(self, folder: Path, target: TFJSTarget, model: Model, calls: Sequence[Example]) -> list[Verdict]:
+        from coldchain.targets.tfjs import limits
+
+        return [limits.check(folder, calls)]
 
     def largest_tensors(self, folder: Path, model: Model, inputs: Arrays) -> list[tuple[str, int]]:
         from coldchain.graph import liveness

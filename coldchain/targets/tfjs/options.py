@@ -6,7 +6,8 @@ from pydantic import Field
 
 from coldchain.targets.options import Target
 
-Backend = Literal["wasm", "cpu", "webgl"]
+Backend = Literal["wasm", "cpu", "webgl", "webgpu"]
+IN_BROWSER = ("webgl", "webgpu")
 
 
 class TFJSTarget(Target):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from coldchain.core.errors import ColdchainError, UnsupportedError
 from coldchain.core.records import Traced
-from coldchain.targets.tfjs.options import TFJSTarget
+from coldchain.targets.tfjs.options import IN_BROWSER, TFJSTarget
 from coldchain.targets.web import chromium, npm
 
 CPU_BY_DEFAULT_UP_TO = 20_000_000
@@ -28,9 +28,9 @@ def check(target: TFJSTarget, traced: Traced) -> None:
             "as float32, in 4 GB of memory, and returns wrong numbers when that runs out. Quantizing does not "
             "help, since weights are widened as they load. Set `backends: [cpu]` on this target."
         )
-    if "webgl" in chosen:
-        chromium.find("webgl")
-    if set(chosen) != {"webgl"}:
+    for backend in (backend for backend in chosen if backend in IN_BROWSER):
+        chromium.find(backend)
+    if set(chosen) != {"webgpu"}:
         npm.program("node", "TF.js")
     if target.writer == "tensorflowjs":
         _check_official_writer(traced)

@@ -1,4 +1,4 @@
-"""Stock TF.js: the wasm and cpu backends in Node, and WebGL in headless Chromium."""
+"""Stock TF.js: the wasm and cpu backends in Node, and WebGL and WebGPU in headless Chromium."""
 
 import base64
 import json
@@ -13,14 +13,15 @@ from coldchain.core.errors import GateError
 from coldchain.store.arrays import Array, Arrays
 from coldchain.targets.base import Answer, Runtime
 from coldchain.targets.tfjs import dtypes, packages, reading
+from coldchain.targets.tfjs.options import IN_BROWSER
 from coldchain.targets.web import npm
 from coldchain.targets.web.chromium import Chromium
 from coldchain.targets.web.pipes import Child
 from coldchain.targets.web.serving import Site
 
 
-def start(backend: str) -> Runtime:
-    runtime = InChromium(backend) if backend == "webgl" else InNode(backend)
+def start(backend: str, in_browser: bool = False) -> "Session":
+    runtime = InChromium(backend) if in_browser or backend in IN_BROWSER else InNode(backend)
     try:
         runtime.version = runtime.ask(method="start", backend=backend)["version"]
     except BaseException:
@@ -53,9 +54,16 @@ class Session(Runtime):
         self.ask(method="load", location=next(iter(self._locations.values())))
 
     def call(self, entry: str, inputs: Arrays) -> Answer:
-        encoded = {name: _encode(name, np.asarray(array)) for name, array in inputs.items()}
-        reply = self.ask(method="call", location=self._locations[entry], inputs=encoded)
+        reply = self._run("call", entry, inputs)
         return Answer({name: _decode(**output) for name, output in reply["outputs"].items()}, reply["seconds"])
+
+    def extremes(self, entry: str, inputs: Arrays) -> dict[str, tuple[float, str]]:
+        """Over every tensor of one call: the most numbers, the largest float, and an integer that float32 lacks."""
+        return {kind: (amount, node) for kind, (amount, node) in self._run("measure", entry, inputs).items()}
+
+    def _run(self, method: str, entry: str, inputs: Arrays) -> Any:
+        encoded = {name: _encode(name, np.asarray(array)) for name, array in inputs.items()}
+        return self.ask(method=method, location=self._locations[entry], inputs=encoded)
 
 
 class InNode(Session):

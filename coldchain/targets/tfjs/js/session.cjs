@@ -79,6 +79,28 @@ class Session {
     return { outputs: Object.fromEntries(outputs), seconds };
   }
 
+  /** For each kind of extreme, its amount and the node that has it. A constant's own may be a harmless bound. */
+  async measure(request) {
+    const model = await this.model(request.location);
+    const found = { size: [0, ""], float: [0, ""], inexact: [0, ""] };
+    this.tf.env().set("KEEP_INTERMEDIATE_TENSORS", true);
+    await this.call(request);
+    for (const [node, tensors] of Object.entries(model.getIntermediateTensors())) {
+      const note = (kind, amount) => amount > found[kind][0] && (found[kind] = [amount, node]);
+      for (const tensor of tensors.filter(Boolean)) {
+        note("size", tensor.size);
+        if (node in model.weights || tensor.dtype === "string") continue;
+        for (const number of tensor.dataSync()) {
+          const size = Math.abs(number);
+          if (tensor.dtype === "float32") size < Infinity && note("float", size);
+          else if (Math.fround(size) !== size && size !== 2 ** 31 - 1 && !(node in request.inputs)) note("inexact", size);
+        }
+      }
+    }
+    model.disposeIntermediateTensors();
+    return found;
+  }
+
   tensor({ dtype, shape, data }) {
     if (dtype === "string") return this.tf.engine().makeTensor(data.map(fromBase64), shape, dtype);
     return this.tf.tensor(new TYPED_ARRAYS[dtype](fromBase64(data).buffer), shape, dtype);
