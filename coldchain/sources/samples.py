@@ -25,7 +25,8 @@ def taken(
     at_zero = {*rollout.state, rollout.decoding and rollout.decoding.position} if rollout else set()
     samples = {}
     for entry in signatures:
-        example = min((each for each in examples if each.entry == entry), key=lambda each: each.inputs.size)
+        own = [each for each in examples if each.entry == entry and not (each.step and each.origin == "cropped")]
+        example = min(own, key=lambda each: each.inputs.size)
         like = read_arrays(example.inputs)
         inputs = {name: SampleInput(shape=like[name].shape, zeros=name in at_zero) for name in signatures[entry].inputs}
         outputs: Arrays = {}

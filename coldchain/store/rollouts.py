@@ -75,7 +75,9 @@ class Roller:
             inputs = {name: self._state[name] for name in call.takes} | read_arrays(call.inputs)
             outputs = self.advance(rollout, call, inputs)
             self._state |= {name: inputs[name] for name in call.takes}
-            self._state |= {name: outputs[output] for name, output in rollout.state.items() if output in outputs}
+            for name, spec in rollout.zeros.items():
+                if rollout.state[name] in outputs:  # a 16-bit state comes out as float32
+                    self._state[name] = np.asarray(outputs[rollout.state[name]], spec.dtype)
             self._done += 1
         return inputs, outputs
 

@@ -71,6 +71,12 @@ def test_captured_states_are_used_and_still_rolled_forward(tmp_path):
     assert np.ravel(column(found, "h"))[[0, 1, 2, -1]].tolist() == [5, 6, 8, 70]
 
 
+def test_a_16_bit_state_is_fed_in_its_own_type(tmp_path):
+    inputs = specs(x=(1,)) | {"h": TensorSpec(dtype="float16", shape=(1,))}
+    found = rolled(tmp_path, {MAIN: Signature(inputs=inputs, outputs=SUM[MAIN].outputs)}, add, [(MAIN, {"x": [0.1]})])
+    assert column(found, "h")[1] == [float(np.float16(0.1))]
+
+
 def test_a_prompt_is_continued_token_by_token_until_the_cache_is_full(tmp_path):
     found = rolled(tmp_path, {MAIN: DECODER}, decode, [(MAIN, {"tokens": [[7, 8, 9]], "start": 0})])
     assert column(found, "start") == [0, 3, 4, 5, 6, 7]

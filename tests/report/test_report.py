@@ -88,6 +88,13 @@ def test_a_stopped_release_leads_with_why(manifest, changed):
     assert "Size against error" not in Page(changed(stopped, {"targets": {"a": stopped.targets["phone"]}})).text
 
 
+def test_it_lists_assets_and_which_changed(manifest, changed):
+    old, new = ({"sha256": digit * 64, "size": 2000} for digit in "12")
+    before = changed(manifest, {"assets": {"labels.txt": old, "words.json": old}})
+    text = Page(changed(manifest, {"assets": {"labels.txt": old, "words.json": new}}), before).text
+    assert "assets/labels.txt 2.0 KB assets/words.json changed 2.0 KB" in text
+
+
 def test_it_says_when_examples_were_random(manifest, changed):
     assert "The examples were random" in Page(changed(manifest, {"examples.by_origin": {"random": 3}})).text
 

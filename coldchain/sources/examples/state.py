@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from string import digits
 
 from coldchain.core.errors import ConfigError
 from coldchain.core.records import Signature, TensorSpec
@@ -86,7 +87,7 @@ def _require_fit(name: str, taken: TensorSpec, output: str, given: TensorSpec) -
         raise ConfigError(f"The state `{name}` is {what}.")
     shape = taken.shape if given.shape is None else given.shape
     differs = any(a != b for a, b in zip(taken.shape, shape, strict=False) if isinstance(a, int) and isinstance(b, int))
-    if taken.dtype != given.dtype or len(shape) != len(taken.shape) or differs:
+    if taken.dtype.rstrip(digits) != given.dtype.rstrip(digits) or len(shape) != len(taken.shape) or differs:
         raise ConfigError(
             f"`state` feeds the input `{name}`, {text(taken)}, from the output `{output}`, {text(given)}. "
             "Give them one type and shape; an axis that grows needs a word in `inputs`."

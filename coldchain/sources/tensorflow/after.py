@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from coldchain.config.schema import Config
-from coldchain.core.errors import ColdchainError
+from coldchain.core.errors import ColdchainError, UnsupportedError
 from coldchain.core.records import Reference, Signature, Snapshot, TensorSpec, Traced, digest_of
 from coldchain.sources import sizes
 from coldchain.sources.base import Frontend
@@ -35,6 +35,8 @@ class AfterFrontend(Frontend):
         from coldchain.store.arrays import put_arrays, read_arrays
 
         scopes, whole = config.source.after or [], self._whole.trace(config, snapshot)
+        if any(example.step for example in whole.examples):
+            raise UnsupportedError("`source.after` cannot cut a model with state. Save the later layers as a model.")
         rest = self._back(config, snapshot)
         with _runnable(cutting.front(self._model(config, snapshot), scopes)) as front:
             passed = [put_arrays(front.call(each.entry, read_arrays(each.inputs))) for each in whole.examples]

@@ -83,7 +83,7 @@ class Usage:
     @property
     def loop(self) -> Decoding | None:
         """Only for a model that can take one token."""
-        decoding = self.decoding
+        decoding = self.decoding if self.decoding and self.decoding.entry == self.main else None
         return decoding if decoding and math.prod(self.shapes[decoding.entry][decoding.tokens]) == 1 else None
 
     @property
