@@ -63,6 +63,8 @@ def whole_manifest(destination: Destination, release: str) -> Manifest:
         manifest = read_manifest(destination, release)
         if lacking := _lacking(destination, release, manifest.files):
             raise ColdchainError(f"Missing or changed: {', '.join(lacking)}.")
+    except TransientError:  # a failed download does not show that the release is damaged
+        raise
     except ColdchainError as error:
         raise ColdchainError(
             f"Release {release} at {destination.url} is damaged, so it was not made live. {error} "
@@ -75,6 +77,8 @@ def faults(destination: Destination, release: str) -> list[str]:
     """How the release differs from its manifest, by reading every byte of it."""
     try:
         files = read_manifest(destination, release).files
+    except TransientError:
+        raise
     except ColdchainError as error:
         return [str(error)]
     present = destination.listing(release).keys()

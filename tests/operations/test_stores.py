@@ -62,7 +62,7 @@ def test_bytes_changed_on_their_way_up_are_never_stored(bucket, gcs, name):
     assert not [path for path in bucket.listing() if path.endswith(name) and "/" in path and live not in path]
 
 
-@pytest.mark.parametrize("name", ["history.json", "shard1.bin"])
+@pytest.mark.parametrize("name", ["history.json", "manifest.json", "shard1.bin"])
 def test_bytes_changed_on_their_way_down_are_not_believed(bucket, gcs, name):
     [live] = release_all(bucket.config, 1)
     spoilt = []
@@ -77,7 +77,7 @@ def test_bytes_changed_on_their_way_down_are_not_believed(bucket, gcs, name):
     gcs.fault = corrupt
     assert (verify(bucket.patient), len(spoilt)) == ((live, []), 1)
     spoilt.append("and every one from now on")
-    url = f"gs://{bucket.root}/{live}/web/shard1.bin" if "shard" in name else f"gs://{bucket.root}/{name}"
+    url = next(f"gs://{bucket.root}/{path}" for path in bucket.listing() if path.endswith(name))
     with pytest.raises(TransientError, match="damaged"):
         fetching.fetch(url, fetching.fingerprint(url))
 
