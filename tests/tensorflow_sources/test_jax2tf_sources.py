@@ -65,6 +65,12 @@ def test_a_module_that_cannot_be_read_is_released_as_a_saved_model_only(save, so
 def test_an_export_in_16_bits_is_also_run_in_float32(save, tmp_path):
     from coldchain.sources.tensorflow.saved_models import OpenedSavedModel
 
-    save(["tpu"], serving_default=lambda kernel, x: (x.astype("bfloat16") @ kernel.astype("bfloat16")).astype("f"))
+    offsets = np.arange(200).reshape(50, 4).astype(jnp.bfloat16)
+
+    def function(kernel, x):
+        y = x.astype("bfloat16") @ kernel.astype("bfloat16") + jnp.asarray(offsets)[1]
+        return jnp.maximum(y * 0.5, -jnp.inf).astype("f")
+
+    save(["tpu"], serving_default=function)
     exact = OpenedSavedModel(tmp_path / "saved").call_in_float32("serving_default", {"x": X})
-    np.testing.assert_allclose(exact["y"], X @ KERNEL, atol=1e-5)
+    np.testing.assert_allclose(exact["y"], (X @ KERNEL + [4, 5, 6, 7]) / 2, atol=1e-5)

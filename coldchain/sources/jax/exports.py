@@ -13,7 +13,7 @@ from coldchain.core.errors import ColdchainError, ConfigError, UnsupportedError
 from coldchain.core.records import TensorSpec
 from coldchain.sources import names, sizes
 from coldchain.sources.checkpoints.tensors import Tree
-from coldchain.sources.jax import lowering, positions, structure
+from coldchain.sources.jax import positions, structure
 from coldchain.sources.jax.adapter import Adapter, Use
 from coldchain.sources.jax.lowering import stablehlo
 from coldchain.sources.jax.symbols import in_own_words, symbols
@@ -31,24 +31,6 @@ def read(module: bytes, platforms: tuple[str, ...], specs: Sequence[TensorSpec])
             constraints.append(new_constraint(error, constraints))
         else:
             return jaxpr, [*constraints, *(sizes.tidied(in_own_words(bound)) for bound in positions.bounds(jaxpr))]
-
-
-def in_float32(module: bytes, platforms: tuple[str, ...]) -> Any | None:
-    """An export for the CPU with the same inputs and outputs, whose 16-bit arithmetic is widened, if it has any."""
-    specs = [
-        TensorSpec(dtype=dtype, shape=tuple(f"size_{at}_{axis}" if n < 0 else n for axis, n in enumerate(shape)))
-        for at, (dtype, shape) in enumerate(stablehlo.parameters(module, platforms))
-    ]
-    with jax.enable_x64(is_wide(spec.dtype for spec in specs)):
-        jaxpr, _ = read(module, platforms, specs)
-        if (widened := lowering.in_float32(jaxpr)) is None:
-            return None
-
-        def function(*arrays: Any) -> list[Any]:
-            return [x.astype(aval.dtype) for x, aval in zip(widened(*arrays), jaxpr.out_avals, strict=True)]
-
-        avals = (jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in jaxpr.in_avals)
-        return jax.export.export(jax.jit(function, keep_unused=True), platforms=["cpu"])(*avals)
 
 
 def is_wide(dtypes: Iterable[str]) -> bool:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -64,14 +64,12 @@ def widened(meta_graph: Any) -> Any | None:
     """The same model with its modules' 16-bit arithmetic in float32, if they have any."""
     if not _calls(meta_graph):
         return None
-    from coldchain.sources.jax import exports
+    from coldchain.sources.jax.lowering import stablehlo
 
     copied, has_any = copy.deepcopy(meta_graph), False
-    for attr in (node_def.attr for node_def in _calls(copied)):
-        with suppress(UnsupportedError):  # a module that cannot be read is released as it is
-            if export := exports.in_float32(attr["module"].s, tuple(map(bytes.decode, attr["platforms"].list.s))):
-                attr["module"].s, attr["version"].i = export.mlir_module_serialized, export.calling_convention_version
-                attr["platforms"].list.s[:], has_any = [b"CPU"], True
+    for module in (node_def.attr["module"] for node_def in _calls(copied)):
+        if wide := stablehlo.in_float32(module.s):
+            module.s, has_any = wide, True
     return copied if has_any else None
 
 

@@ -48,14 +48,14 @@ def constant(operation: Any) -> Any:
         elements = np.asarray(operation.attributes["value"])
     else:
         text = operation.get_asm(use_local_scope=True, assume_verified=True)
-        elements = _from_text(text.partition("dense<")[2].partition("> :")[0], dtype)
+        elements = from_text(text.partition("dense<")[2].partition("> :")[0], dtype)
     # The bindings lend MLIR's own memory, so all is copied: of one number that fills a tensor, only that number.
     if elements.size == 1 or (elements.size and not any(elements.strides)):
         return np.broadcast_to(elements.flat[0].astype(dtype_of(written)), shape)
     return elements.astype(dtype_of(written)).reshape(shape)
 
 
-def _from_text(text: str, dtype: Any) -> Any:
+def from_text(text: str, dtype: Any) -> Any:
     """For the types that MLIR's bindings have no buffer for."""
     if text.startswith('"0x'):
         data = np.frombuffer(bytes.fromhex(text[3:-1]), np.uint8)

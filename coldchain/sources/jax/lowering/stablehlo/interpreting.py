@@ -47,13 +47,6 @@ def to_jaxpr(serialized: bytes, platforms: tuple[str, ...], avals: tuple[Any, ..
         return jax.make_jaxpr(main)(*avals)
 
 
-def parameters(serialized: bytes, platforms: Sequence[str]) -> list[tuple[str, list[int]]]:
-    """The type and shape of each of the module's inputs. A dynamic size is negative."""
-    with _module(serialized) as functions:
-        types = [argument.type for argument in functions["main"].regions[0].blocks[0].arguments][len(platforms) > 1 :]
-        return [(attributes.written_dtype(each).name, list(each.shape)) for each in types]
-
-
 def of_export(exported: Any, avals: Sequence[Any]) -> compat.Jaxpr:
     """It takes only the arguments that `module_kept_var_idx` names."""
     kept = (jax.ShapeDtypeStruct(avals[at].shape, avals[at].dtype) for at in exported.module_kept_var_idx)
