@@ -184,7 +184,7 @@ class Format(ABC, Generic[T]):
         """Whether its devices have narrower numbers or smaller tensors than the runtime that it is validated in."""
         return False
 
-    def examine_limits(self, folder: Path, target: T, model: Model, calls: Sequence[Example]) -> list[Verdict]:
+    def examine_limits(self, folder: Path, calls: Sequence[Example]) -> list[Verdict]:
         """The gates for those limits, on files that are known to run."""
         return []
 

@@ -21,8 +21,8 @@ def largest_tensors(folder: Path, target: Target, model: StoredModel, example: E
     return FORMATS[target.format].largest_tensors(folder, storage.load(model), read_arrays(example.inputs))
 
 
-def device_limits(folder: Path, target: Target, model: StoredModel, examples: Sequence[Example]) -> list[Verdict]:
-    return FORMATS[target.format].examine_limits(folder, target, storage.load(model), examples)
+def device_limits(folder: Path, target: Target, examples: Sequence[Example]) -> list[Verdict]:
+    return FORMATS[target.format].examine_limits(folder, examples)
 
 
 def warehouse_limits(

@@ -22,7 +22,7 @@ def validate(name: str, tester: TargetTester, optimized: Optimized, artifact: Ar
             observations = [tester.judge(artifact.files, runtime) for runtime in tester.runtimes]
             verdicts += gates.judge(gates.Evidence(target, artifact, tester.budget, observations, largest_tensors))
         if tester.format.has_limits(target) and observations and observations[0].ran:
-            verdicts += pool.call("plain", examining.device_limits, folder, target, optimized.model, traced.examples)
+            verdicts += pool.call("plain", examining.device_limits, folder, target, traced.examples)
         if isinstance(target, WarehouseTarget) and target.bigquery and observations and observations[0].ran:
             memory = observations[0].memory
             verdicts += pool.call(

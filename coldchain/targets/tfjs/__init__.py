@@ -69,7 +69,7 @@ class TFJS(Format[TFJSTarget]):
     def has_limits(self, target: TFJSTarget) -> bool:
         return "webgl" in (target.backends or ())
 
-    def examine_limits(self, folder: Path, target: TFJSTarget, model: Model, calls: Sequence[Example]) -> list[Verdict]:
+    def examine_limits(self, folder: Path, calls: Sequence[Example]) -> list[Verdict]:
         from coldchain.targets.tfjs import limits
 
         return [limits.check(folder, calls)]

@@ -75,7 +75,7 @@ class TFLite(Format[TFLiteTarget]):
     def scheme(self, model: Model, target: TFLiteTarget, mode: str) -> Scheme:
         from coldchain.targets.tflite.writing import scheme
 
-        return scheme(model, mode, target.profile.micro)
+        return scheme(model, mode, target.profile.micro, has_blocks=not target.profile.gpu)
 
     def probed(self, model: Model, target: TFLiteTarget, statistics: Statistics) -> Model:
         from coldchain.targets.tflite import calibrating, writing
@@ -111,9 +111,7 @@ class TFLite(Format[TFLiteTarget]):
 
         return examine(folder / MAIN_FILE, target)
 
-    def examine_limits(
-        self, folder: Path, target: TFLiteTarget, model: Model, calls: Sequence[Example]
-    ) -> list[Verdict]:
+    def examine_limits(self, folder: Path, calls: Sequence[Example]) -> list[Verdict]:
         from coldchain.targets.tflite import overflow
 
         return [overflow.check(folder / MAIN_FILE, calls)]

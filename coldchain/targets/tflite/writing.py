@@ -38,7 +38,7 @@ def write(model: Model, plan: Plan, path: Path, target: TFLiteTarget) -> list[La
     return list(quantizer.layers.values())
 
 
-def scheme(model: Model, mode: str, integer_only: bool, has_blocks: bool = True) -> Scheme:
+def scheme(model: Model, mode: str, integer_only: bool, has_blocks: bool) -> Scheme:
     graphs = (
         [graph for root in model.entries.values() for graph in root.graphs()] if mode not in ("none", "float16") else []
     )
