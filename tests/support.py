@@ -37,7 +37,7 @@ def optimized(model):
     return storage.load(stages.optimized(storage.save(model)))
 
 
-def write_model(model, runtime, folder, mode="none", calibration=(), keep=(), effort=None, bits=(), **options):
+def write_model(model, runtime, folder, mode="none", calibration=(), effort=None, bits=(), **options):
     """Take a model through every stage up to the files of a target."""
     format = format_of(runtime)
     model = optimized(model)
@@ -46,7 +46,7 @@ def write_model(model, runtime, folder, mode="none", calibration=(), keep=(), ef
     stored = storage.save(model)
     with tempfile.TemporaryDirectory() as workspace:
         effort = bool(calibration) if effort is None else effort
-        plan = Plan(mode=mode, keep=keep, bits=dict(bits), workspace=workspace, effort=effort)
+        plan = Plan(mode=mode, bits=dict(bits), workspace=workspace, effort=effort)
         if effort:
             format.calibrate(storage.load(stored), target, runtime, calibration, plan)
         return format.write(storage.load(stored), target, plan, Path(folder))

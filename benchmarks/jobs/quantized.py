@@ -35,6 +35,7 @@ RECIPES = [
     ("block", "OCTAV"),
     ("block", "GPTQ"),
 ]
+MOST_SLOWDOWN = 1.15
 MOST_SECONDS, MOST_MEMORY = 300, 4e9
 
 
@@ -131,14 +132,18 @@ def four_bits(bench: Bench, name: str) -> Iterator[Row]:
             print(f"litert-quantizer {recipe}: {str(failure).splitlines()[-1]}", file=sys.stderr)
     yield from peers
     best = min(peers, key=lambda peer: peer["Error"])
-    lenient = {"max_error": 1, "min_agreement": 0}
+    lenient = {"max_error": 10}
+    plain = row("coldchain `dynamic`, plain", released(plain={"quantize": "dynamic", **lenient}) / "plain")
     folder = released(
+        careful={"quantize": "fit", "max_size": round(1.015 * plain["MB"] * MB), **lenient},
         fit={"quantize": "fit", "max_size": round(best["MB"] * MB), **lenient},
         int4={"quantize": "int4", "mixed_precision": False, **lenient},
     )
     ours = row("coldchain `fit`", folder / "fit")
     yield ours | {"Mark": best["Error"] / 2, "Met": ours["Error"] <= best["Error"] / 2}
     yield row("coldchain `int4`", folder / "int4")
+    careful = row("coldchain `fit`, at that size", folder / "careful")
+    yield from (plain, careful | {"Met": careful["Latency ms"] <= MOST_SLOWDOWN * plain["Latency ms"]})
 
 
 JOBS: dict[str, Job] = {

@@ -12,6 +12,7 @@ from coldchain.quantization.weights import Operators, Weight
 
 DIALS = "coldchain_noise"
 FINENESS = 301.7  # steps in a tensor's typical number: what is left over from such a grid is as good as random
+LONG_ROW = 32
 APPLYING = ("layer", "product", "gather", "gather_nd")
 
 
@@ -36,9 +37,14 @@ def noised(model: Model, weights: Mapping[Value, Weight], operators: Operators, 
 
 
 def _disturbed(x: Value, dials: Value, at: int) -> Value:
-    """Zeros stay zero, as they do behind a ReLU."""
-    flat = ops.emit("Reshape", [ops.mul(x, x), ops.vector([-1])], "float32", (x.size,))
-    size = ops.elementwise("Sqrt", ops.add(ops.reduce("Mean", flat, [0]), 1e-30))
+    """Zeros stay zero, as they do behind a ReLU. Each long row has noise by its own size, or an attention sink's
+    would set that of all the others."""
+    squares = ops.mul(x, x)
+    if (x.shape[-1] or 0) >= LONG_ROW and x.rank <= 4:
+        power = ops.reduce("Mean", squares, [x.rank - 1], keep_dims=True)
+    else:
+        power = ops.reduce("Mean", ops.emit("Reshape", [squares, ops.vector([-1])], "float32", (x.size,)), [0])
+    size = ops.elementwise("Sqrt", ops.add(power, 1e-30))
     steps = ops.mul(x, ops.div(FINENESS, size))
     noise = ops.sub(steps, ops.elementwise("Round", steps))
     return ops.add(x, ops.mul(noise, ops.mul(ops.slice_(dials, [at], [1]), ops.mul(size, math.sqrt(12)))))

@@ -15,7 +15,6 @@ class Plan(Record):
 
     mode: str = "none"  # never "auto"
     bits: dict[str, int] = {}  # by layer, in place of the mode's. A layer gets the next width that it can have.
-    keep: tuple[str, ...] = ()  # layers to store one width higher
     relaxed: dict[str, int] = {}  # by layer. 1: no calibrated range for its input; 2: at 8 bits, its input stays float
     integer_only: bool = False  # every activation too, whatever its range does to it
     effort: int = PLAIN  # any more needs the statistics that `Format.calibrate` leaves for at least that effort

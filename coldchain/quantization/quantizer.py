@@ -67,9 +67,8 @@ class Quantizer:
         This also lists it as a layer, with the `noise` that rounding its activations adds.
         """
         storage = self._planned(weight)
-        if (weight.name not in self.layers or noise) and (nominal := self._narrowest(weight, self._scheme.bits)):
-            shown = storage if weight.name in self.plan.bits else nominal
-            rounded = self.rounded(weight, shown) if shown else None
+        if (weight.name not in self.layers or noise) and self._narrowest(weight, self._scheme.bits):
+            rounded = self.rounded(weight, storage) if storage else None
             error, method = (math.hypot(rounded.error, noise), rounded.method) if rounded else (0.0, "")
             if weight.name not in self.layers or self.layers[weight.name].error < error:
                 self.layers[weight.name] = Layer(name=weight.name, size=weight.nbytes, error=error, rounding=method)
@@ -182,9 +181,7 @@ class Quantizer:
 
     def _planned(self, weight: Weight) -> Storage | None:
         if weight not in self._storages:
-            storage = self._narrowest(weight, self.plan.bits.get(weight.name, self._scheme.bits))
-            kept = storage and weight.name in self.plan.keep
-            self._storages[weight] = self._narrowest(weight, storage.bits + 1) if storage and kept else storage
+            self._storages[weight] = self._narrowest(weight, self.plan.bits.get(weight.name, self._scheme.bits))
         return self._storages[weight]
 
     def _narrowest(self, weight: Weight, bits: int) -> Storage | None:

@@ -9,6 +9,8 @@ from coldchain.quantization.weights import Operators, Use
 from coldchain.store.arrays import Array
 
 DEEPEST_FOLD = 6
+ROTATION = "coldchain/rotation"
+"""The name of a rotation's matrix."""
 
 
 class Splicer:
@@ -70,7 +72,9 @@ class Splicer:
 
 
 def _with(node: Node, operands: list[Value]) -> Value:
-    return Node(node.op, operands, [(node.output.dtype, node.output.inferred_shape)], node.attrs, node.name).output
+    copy = Node(node.op, operands, [(node.output.dtype, node.output.inferred_shape)], node.attrs, node.name)
+    copy.after = node.after
+    return copy.output
 
 
 def _undone(rows: Value, transform: Transform) -> Value:
@@ -81,6 +85,3 @@ def _undone(rows: Value, transform: Transform) -> Value:
 def _mixed(x: Value, matrix: Array) -> Value:
     blocks = ops.matmul(ops.reshape(x, [-1, len(matrix)]), ops.const(matrix, name=ROTATION))
     return ops.reshape(blocks, ops.sizes(x))
-
-
-ROTATION = "rotation"

@@ -113,8 +113,9 @@ class Statistics:
         """What a weight multiplies, and how many of those rows precede the ones from the last examples."""
         parts = []
         for source in sorted(self.sources[weight], key=lambda source: int(source.key)):
-            halves = np.fromfile(source.file(workspace), np.uint16).reshape(-1, source.width * math.prod(source.window))
-            halves = halves[:: max(1, len(halves) // most)]
+            file, width = source.file(workspace), source.width * math.prod(source.window)
+            halves = np.memmap(file, np.uint16, "r") if file.stat().st_size else np.empty(0, np.uint16)
+            halves = halves.reshape(-1, width)[:: max(1, halves.size // width // most)]
             parts.append(np.split(halves, [math.ceil(len(halves) * (1 - CHECKING_SHARE))]))
         if sum(len(first) + len(last) for first, last in parts) < FEWEST_ROWS:
             return None

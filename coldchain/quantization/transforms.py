@@ -18,6 +18,7 @@ FACTOR_RANGE = 2.0**6  # either way from 1
 FACTORS_GAIN = 1.15  # how many times smaller the squared error has to get
 # A quarter is best for rounding to nearest. Compensation looks after loud inputs by itself, and needs less.
 LOUDNESS_EXPONENT = {4: 0.12, 8: 0.25}
+NARROW = 64  # in a layer with fewer outputs the factors take a noticeable time, and have to gain more
 ROTATION_GAIN = {4: 1.03, 8: 1.3}  # by bits
 ROTATION_COST = {4: 1 / 4, 8: 1 / 16}  # the most multiplications that it may add, as a share of the layers' own
 ROTATION_SIZES = {4: (32, 16), 8: (64, 32, 16)}
@@ -91,9 +92,10 @@ def choose(matrices: Sequence[Array], rows: Array | None, inputs: int, storage: 
         Transform(),
         Transform(_normalized(sizes**0.25 / squares ** LOUDNESS_EXPONENT[storage.bits if may_rotate else 8])),
     )
-    if noise(balanced) * FACTORS_GAIN < noise(best):
+    products = sum(matrix.size for matrix in matrices) / inputs  # that each input takes part in
+    if noise(balanced) * max(FACTORS_GAIN, NARROW / products) < noise(best):
         best = balanced
-    affordable = ROTATION_COST[storage.bits] * sum(matrix.size for matrix in matrices) / inputs
+    affordable = ROTATION_COST[storage.bits] * products
     size = next((size for size in ROTATION_SIZES[storage.bits] if size <= affordable and not inputs % size), 0)
     if size and may_rotate:
         rotated = min((Transform(each.factors, size) for each in (best, balanced)), key=noise)

@@ -89,7 +89,8 @@ def test_kept_layers_get_the_next_precision(mode, kept, traced, tmp_path):
     model, errors = traced(function, {"x": ROWS}), []
     first, second = support.write_model(model, "wasm", tmp_path, mode)
     for keep, types in {(): [mode, mode], (first.name,): [kept, mode], (first.name, second.name): [kept, kept]}.items():
-        assert support.write_model(model, "wasm", tmp_path, mode, keep=keep) == [first, second]
+        layers = support.write_model(model, "wasm", tmp_path, mode, bits=dict.fromkeys(keep, int(kept[-2:])))
+        assert [layer.name for layer in layers] == [first.name, second.name]
         assert stored_types(tmp_path) == sorted(types)
         errors.append(relative_error(answer(tmp_path, {"x": ROWS}), function(ROWS)))
     assert errors[2] < errors[0] / 20

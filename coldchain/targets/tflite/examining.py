@@ -1,5 +1,6 @@
 """Gates that only read the file."""
 
+import math
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from coldchain.core.errors import GateError
 from coldchain.core.records import Verdict
+from coldchain.quantization.splicing import ROTATION
 from coldchain.targets.tflite import reading, versions, wheels
 from coldchain.targets.tflite.builtins import LAYERS, PREFIX
 from coldchain.targets.tflite.options import TFLiteTarget
@@ -73,6 +75,14 @@ def _data_fault(file: reading.File, tensor: Any) -> str | None:
 def _scales(file: reading.File) -> Verdict:
     quantized = [tensor for tensor in file.tensors() if tensor.quantization and tensor.quantization.scale is not None]
     faults = [(tensor, fault) for tensor in quantized if (fault := _scale_fault(tensor))]
+    for graph in file.model.subgraphs:
+        blocked = [
+            tensor
+            for tensor in graph.tensors or ()
+            if hasattr(tensor.quantization and tensor.quantization.details, "blockSize")
+        ]
+        faults += [(tensor, fault) for tensor in blocked if (fault := _block_fault(file, graph, tensor))]
+        quantized += blocked
     if faults:
         tensor, fault = faults[0]
         others = f" So do {len(faults) - 1} more." if len(faults) > 1 else ""
@@ -98,15 +108,32 @@ def _scale_fault(tensor: Any) -> str | None:
     return None
 
 
+def _block_fault(file: reading.File, graph: Any, tensor: Any) -> str | None:
+    blocks = tensor.quantization.details
+    held = graph.tensors[blocks.scales]
+    if math.prod(reading.shape(held)) * blocks.blockSize != math.prod(reading.shape(tensor)):
+        return (
+            f"has {list(reading.shape(held))} scales for blocks of {blocks.blockSize} in {list(reading.shape(tensor))}"
+        )
+    data = file.model.buffers[held.buffer].data  # None in a file over 2 GB
+    scales = np.ones(1) if data is None else data.view(np.float16)
+    wrong = scales[~((scales > 0) & np.isfinite(scales))]
+    return f"has a block with a scale of {wrong[0]:.3g}" if len(wrong) else None
+
+
 def _layer_forms(file: reading.File) -> Counter[str]:
     """How the convolutions and dense layers compute, which in one mode may differ from layer to layer."""
     forms: Counter[str] = Counter()
     for subgraph in file.model.subgraphs:
         for operator in subgraph.operators or ():
-            if PREFIX + file.op(operator) in LAYERS:
+            if PREFIX + file.op(operator) in LAYERS and not _is_rotation(subgraph.tensors[operator.inputs[1]]):
                 result, weights = (
                     reading.dtype(subgraph.tensors[at]) for at in (operator.outputs[0], operator.inputs[1])
                 )
                 kind = "with calibrated ranges" if result == "int8" else "with dynamic ranges"
-                forms[f"in int8 {kind}" if weights == "int8" else "computed in float"] += 1
+                forms[f"in {weights} {kind}" if weights in ("int8", "int4") else "computed in float"] += 1
     return forms
+
+
+def _is_rotation(weights: Any) -> bool:
+    return reading.text(weights.name).startswith(ROTATION)

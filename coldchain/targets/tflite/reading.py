@@ -84,6 +84,6 @@ def text(raw: bytes | None) -> str:
 
 
 def nbytes(tensor: Any) -> int:
-    """0 where the type has no whole number of bytes."""
+    """0 where the type has no fixed size."""
     bits = re.search(r"\d+", dtype(tensor).replace("bool", "8"))
-    return math.prod(integers(tensor.shape)) * (int(bits[0]) // 8 if bits else 0)
+    return math.prod(integers(tensor.shape)) * (int(bits[0]) if bits else 0) // 8
