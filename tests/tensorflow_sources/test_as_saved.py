@@ -111,6 +111,18 @@ def test_a_frozen_graph_is_cut_at_any_tensor(frozen, source):
         source(source=graph, outputs=["logits"])
 
 
+def test_a_frozen_graph_with_loops(keras, tf, source, tmp_path):
+    from coldchain.tensorflow.private import convert_variables_to_constants_v2
+
+    model, x = keras.Sequential([keras.Input((None, 3)), keras.layers.GRU(2), keras.layers.Dense(2)]), IMAGES[0] / 255
+    traced = tf.function(lambda x: model(x), autograph=False).get_concrete_function(tf.TensorSpec([None, None, 3]))
+    graph_def = convert_variables_to_constants_v2(traced).graph.as_graph_def()
+    assert "NextIteration" in {node.op for node in graph_def.node}
+    (tmp_path / "frozen.pb").write_bytes(graph_def.SerializeToString())
+    got = source({"x": x}, source={"graph_def": "frozen.pb"}).check("litert", "wasm").run(x=x)
+    np.testing.assert_allclose(got["Identity"], model(x), atol=1e-6)
+
+
 def test_graphs_that_are_not_frozen_or_not_whole(frozen, tf, source, tmp_path):
     (tmp_path / "frozen.pb").write_bytes((tmp_path / "frozen.pb").read_bytes()[:-20])
     with pytest.raises(ColdchainError, match="truncated"):

@@ -9,7 +9,7 @@ from google.protobuf import message, text_format
 
 from coldchain.core.errors import ColdchainError
 from coldchain.graph.ir import DEFAULT_ENTRY, Node, Shape, Value
-from coldchain.sources.tensorflow import refusals
+from coldchain.sources.tensorflow import old_loops, refusals
 from coldchain.sources.tensorflow.binding import Request
 from coldchain.sources.tensorflow.inlining import VARIABLES, Inliner, in_order
 from coldchain.sources.tensorflow.opened import Inlined, OpenedSource, Startup
@@ -39,7 +39,7 @@ class OpenedGraphDef(OpenedSource):
         return {name: self._type(name) for name in [*named, *sorted(n.name for n in needed if n.op == "Placeholder")]}
 
     def inline(self, signature: str, feeds: dict[str, Value]) -> Inlined:
-        inliner, names = Inliner(self._graph_def), self._outputs(signature)
+        inliner, names = Inliner(old_loops.as_functions(self._graph_def, self._graph)), self._outputs(signature)
         results = inliner.run(feeds, names)
         return Inlined(dict(zip(names, results, strict=True)), inliner.reached, inliner.checks)
 

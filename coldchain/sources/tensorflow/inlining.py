@@ -264,7 +264,10 @@ def _dtype(number: int) -> str:
 
 def _taken(value: Value | None, tensor: str) -> Value:
     if value is None:
-        raise UnsupportedError(f"{tensor} lies in a branch that is never taken. Export the model without it.")
+        raise UnsupportedError(
+            f"{tensor} follows a TensorFlow 1 loop, or lies in a branch that is never taken. "
+            "Export the model after tf.compat.v1.enable_control_flow_v2(), or without that tensor."
+        )
     return value
 
 
