@@ -11,7 +11,16 @@ from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.graph.rewriting import rewrite
 from coldchain.graph.table import LEAVES
 from coldchain.sources import guarding
-from coldchain.sources.tensorflow import assertions, binding, exported, plain_ops, positions, refusals, tables
+from coldchain.sources.tensorflow import (
+    assertions,
+    binding,
+    exported,
+    old_loops,
+    plain_ops,
+    positions,
+    refusals,
+    tables,
+)
 from coldchain.sources.tensorflow.binding import Binding, Need, Request, Wishes
 from coldchain.sources.tensorflow.inlining import SAVED
 from coldchain.sources.tensorflow.opened import OpenedSource
@@ -126,7 +135,8 @@ def _placeholder(name: str, spec: TensorSpec) -> Value:
 
 def _with_shapes(graph: Graph) -> Graph:
     try:
-        return from_tensorflow.read(to_tensorflow.export(graph))
+        graph = from_tensorflow.read(to_tensorflow.export(graph))
+        return _with_shapes(graph) if old_loops.open_changing_sizes(graph) else graph
     except ValueError as error:
         raise ColdchainError(
             f"The model does not work on inputs of these shapes: {own_words(error)} Correct the shapes in `inputs`."

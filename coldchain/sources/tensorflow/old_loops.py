@@ -10,12 +10,14 @@ from typing import Any
 
 import tensorflow as tf
 
+from coldchain.graph.ir import Graph
+from coldchain.graph.table import LOOPS
 from coldchain.sources.tensorflow.inlining import in_order
 from coldchain.tensorflow import attributes
 
 
 def as_functions(graph_def: Any, graph: Any) -> Any:
-    """A copy. `graph` is the same, imported, and gives each variable's shape, which a loop is taken to keep."""
+    """A copy. `graph` is the same, imported, and gives the shape that each variable starts with."""
     frames: dict[bytes, list[str]] = defaultdict(list)
     for node_def in (node_def for node_def in graph_def.node if node_def.op == "Enter"):
         frames[node_def.attr["frame_name"].s].append(node_def.name)
@@ -27,6 +29,19 @@ def as_functions(graph_def: Any, graph: Any) -> Any:
     while (done := next((names for names in pending if _replace(copy, graph, names)), None)) is not None:
         pending.remove(done)
     return copy
+
+
+def open_changing_sizes(graph: Graph) -> bool:
+    """Whether any loop's body changes a size that the loop was taken to keep. Such a size is now dynamic."""
+    changed = False
+    for loop in (node for node in graph.all_nodes() if node.op in LOOPS):
+        for value, after in zip(loop.outputs, loop.attrs["body"].outputs.values(), strict=True):
+            if value.inferred_shape and after.inferred_shape and value.rank == after.rank:
+                shape = tuple(
+                    old if new in (old, None) else None for old, new in zip(value.shape, after.shape, strict=True)
+                )
+                changed, value.inferred_shape = changed or shape != value.shape, shape
+    return changed
 
 
 def _replace(graph_def: Any, graph: Any, names: Sequence[str]) -> bool:

@@ -80,7 +80,7 @@ def _adds_little(node: Node) -> bool:
 @at_run_time("Pow")
 def whole_power(node: Node) -> Value | None:
     """x^n = (x x)^(n // 2) x^(n mod 2). For a whole exponent, the kernel stops short of infinity."""
-    x, exponent = node.inputs[0], constants.scalar(node.inputs[1])
+    x, exponent = node.inputs[0], constants.scalar(node.inputs[1]) or 0
     if x.dtype != "float32" or exponent not in range(1, 65) or x.shape != node.output.shape:
         return None
     if exponent == 1:
