@@ -16,5 +16,7 @@ class Job:
         self.function = getattr(importlib.import_module(Path(file).stem), name)
         self.variables = flax.serialization.msgpack_restore(Path(checkpoint).read_bytes())
         self.examples = dict(np.load(examples))
-        self.signature = [tf.TensorSpec(rows[:1].shape, rows.dtype, name) for name, rows in self.examples.items()]
+        is_one_call = Path(examples).stem.startswith("call")  # and not rows, of which a call takes one
+        call = {name: array if is_one_call else array[:1] for name, array in self.examples.items()}
+        self.signature = [tf.TensorSpec(array.shape, array.dtype, name) for name, array in call.items()]
         self.folders = {mode: Path(out, mode) for mode in modes}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
 from benchmarks.stock.models import Arrays, stacked
-from benchmarks.workloads import models, seeded
+from benchmarks.workloads import architectures, models, seeded
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ def workload(name: str, root: Path, seed: int = 0) -> Workload:
 
 
 def _seeded(name: str, folder: Path, seed: int) -> Workload:
-    module, shape = models.ARCHITECTURES[name]
+    home = models if name in models.ARCHITECTURES else architectures
+    module, shape = home.ARCHITECTURES[name]
 
     def inputs(count: int, seed: int) -> Arrays:
         if isinstance(module, models.Encoder):
@@ -74,7 +75,7 @@ def _seeded(name: str, folder: Path, seed: int) -> Workload:
     def weights() -> Any:
         return seeded.variables(module, inputs(1, 0)["x"], seed=seed)
 
-    return Workload(name, module.apply, f"{models.__file__}:{name}", weights, inputs, folder)
+    return Workload(name, module.apply, f"{home.__file__}:{name}", weights, inputs, folder)
 
 
 def _resnet18(folder: Path) -> Workload:
@@ -99,6 +100,25 @@ def _minilm(folder: Path) -> Workload:
     return Workload("minilm", model.embed, f"{model.__file__}:embed", weights, inputs, folder)
 
 
+def _smollm2(entry: str, folder: Path) -> Workload:
+    """Its inputs are one whole call, as a cache has no axis of rows."""
+    from examples.smollm2 import model, texts
+
+    def weights() -> Arrays:
+        saved = load_file(hf_hub_download(texts.REPOSITORY, "model.safetensors"))
+        return {name: np.asarray(tensor, np.float32) for name, tensor in saved.items()}
+
+    def inputs(count: int, seed: int) -> Arrays:
+        tokens = list(texts.unseen())[seed]["tokens"]
+        if entry == "prompt":
+            return {"tokens": tokens[:, :128]}
+        cache = jax.jit(model.prompt)(weights(), tokens[:, :128])
+        state = {name: np.asarray(cache[f"new_{name}"]) for name in ("keys", "values")}
+        return {"tokens": tokens[:, 128:129], "start": np.array(128, np.int32), **state}
+
+    return Workload(f"smollm2_{entry}", getattr(model, entry), f"{model.__file__}:{entry}", weights, inputs, folder)
+
+
 def _from_hub(repository: str) -> Callable[[], Arrays]:
     def weights() -> Arrays:
         tensors = load_file(hf_hub_download(repository, "model.safetensors"))
@@ -107,4 +127,8 @@ def _from_hub(repository: str) -> Callable[[], Arrays]:
     return weights
 
 
-PRETRAINED = {"resnet18": _resnet18, "minilm": _minilm}
+PRETRAINED: dict[str, Callable[[Path], Workload]] = {
+    "resnet18": _resnet18,
+    "minilm": _minilm,
+    **{f"smollm2_{entry}": partial(_smollm2, entry) for entry in ("prompt", "step")},
+}

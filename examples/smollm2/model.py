@@ -38,7 +38,7 @@ def _table(weights: Tensors) -> jax.Array:
 
 
 def _decode(
-    weights: Tensors, tokens: jax.Array, start: jax.Array | int, cache: tuple[jax.Array, jax.Array] | None = None
+    weights: Tensors, tokens: jax.Array, start: jax.Array | int, cache: tuple[jax.Array, ...] | None = None
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The last layer's features, and every layer's keys and values."""
 
@@ -68,8 +68,12 @@ def _decode(
         )
         query, keys = turned(query), turned(keys)
         if cache:
-            keys = jax.lax.dynamic_update_slice_in_dim(cache[0][index], keys, start, axis=1)
-            values = jax.lax.dynamic_update_slice_in_dim(cache[1][index], values, start, axis=1)
+            place = (index, 0, start, 0, 0)
+            cache = tuple(
+                jax.lax.dynamic_update_slice(old, new[None], place)
+                for old, new in zip(cache, (keys, values), strict=True)
+            )
+            keys, values = cache[0][index], cache[1][index]
         all_keys.append(keys)
         all_values.append(values)
         attended = jax.nn.dot_product_attention(query, keys, values, mask=is_past[None, None])
@@ -77,4 +81,5 @@ def _decode(
 
         y = norm(x, f"{layer}.post_attention_layernorm")
         x += dense(jax.nn.silu(dense(y, f"{layer}.mlp.gate")) * dense(y, f"{layer}.mlp.up"), f"{layer}.mlp.down")
-    return norm(x, "norm"), jnp.stack(all_keys), jnp.stack(all_values)
+    keys, values = cache or (jnp.stack(all_keys), jnp.stack(all_values))
+    return norm(x, "norm"), keys, values

@@ -28,7 +28,7 @@ def resized(x, height, width, method="bilinear"):
 
 
 def gated(x):
-    first, second = jnp.split(nn.gelu(layer(nn.Dense(8), 4)(layer(nn.LayerNorm(), 4)(x))), 2, -1)
+    first, second = jnp.split(nn.gelu(layer(nn.Dense(8), 8)(layer(nn.LayerNorm(), 8)(x))), 2, -1)
     return first * second
 
 
@@ -42,7 +42,7 @@ MOVES = {
     "repeated": (lambda x: jnp.repeat(x, 2, 1), IMAGE),
     "enlarged_then_mixed": (lambda x: layer(nn.Conv(2, (1, 1)), 1, 1, 4)(resized(x, 30, 48)), IMAGE),
     "transposed": (lambda x: nn.relu(layer(nn.ConvTranspose(3, (2, 2), (2, 2)), 1, 1, 4)(x)), IMAGE),
-    "gated": (gated, floats(1, 64, 64, 4)),
+    "gated": (gated, floats(1, 64, 64, 8)),
 }
 SUITE = Suite(MOVES | {"shrunk_by_a_fraction": (lambda x: resized(x, 5, 9), IMAGE)})
 
