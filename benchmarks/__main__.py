@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.bench import Bench, Job, targets
-from benchmarks.jobs import browser, interfaces, marks, published, quantized, scale
+from benchmarks.jobs import browser, interfaces, marks, published, quantized, running, scale
 from benchmarks.measuring import ROOT, SAMPLE_SECONDS, CommandError
 from benchmarks.report import Row, markdown
 
@@ -38,6 +38,7 @@ def all_jobs(modes: list[str] | None) -> dict[str, Job]:
     groups: dict[str, Mapping[str, Job]] = {
         "marks": marks.JOBS,
         "published": published.jobs(modes),
+        "running": running.JOBS,
         "quantized": quantized.JOBS,
         "browser": browser.JOBS,
         "3gb": scale.OVER_2GB,

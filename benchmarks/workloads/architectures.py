@@ -1,4 +1,4 @@
-"""DINOv2, MAXIM, and five architectures of other kinds, at their usual widths. The five have fewer blocks than usual."""
+"""DINOv2, MAXIM, and five architectures of other kinds. The five have their usual widths, and fewer blocks."""
 
 import os
 import runpy

@@ -2,6 +2,9 @@
 written, and is then done here, one tensor at a time."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from weakref import WeakSet
 
 import numpy as np
@@ -12,16 +15,29 @@ from coldchain.store.arrays import Array, map_tensor
 
 # A rewrite may turn a node's operands into constants, but never the reverse, so only "yes" is remembered.
 _known_constant: WeakSet[Node] = WeakSet()
+_known_varying: ContextVar[set[Node] | None] = ContextVar("known_varying", default=None)
+
+
+@contextmanager
+def remembering() -> Iterator[None]:
+    """Remember "no" as well, or a long chain is walked from each of its nodes. Nodes asked about must not change."""
+    token = _known_varying.set(set())
+    try:
+        yield
+    finally:
+        _known_varying.reset(token)
 
 
 def is_constant(value: Value) -> bool:
     """Whether `evaluate` can give this value, and it is no larger than what it is made from."""
-    pending, seen = [value.node], set()
+    pending, seen, varying = [value.node], set(), _known_varying.get()
     while pending:
         node = pending.pop()
         if node.op in LEAVES or node in _known_constant or node in seen:
             continue
-        if not _can_evaluate(node):
+        if (varying and node in varying) or not _can_evaluate(node):
+            if varying is not None:
+                varying.add(value.node)
             return False
         seen.add(node)
         pending.extend(operand.node for operand in node.inputs)
@@ -67,6 +83,7 @@ def integers(value: Value) -> list[int] | None:
     return None if array is None else [int(item) for item in array.flat]
 
 
+@remembering()
 def split(graph: Graph) -> tuple[list[Node], list[Value]]:
     """What a format writes: the nodes that run, and the constant values that those nodes or the outputs use."""
     running = [node for node in graph.nodes() if not (node.outputs and is_constant(node.output))]

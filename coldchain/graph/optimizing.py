@@ -61,6 +61,8 @@ RECOGNISING = [
 CANONICAL = [
     patterns.keep_reduced_axes,
     norms.gain_last,
+    norms.positions_before_groups,
+    slices.slice_before_moving,
     *rotary.REWRITES,
     products.share_repeated_heads,
     products.swap_flipped_operands,
@@ -75,7 +77,8 @@ FUSING = [
     products.scale_queries,
     layers.hoist_above_reshape,
     layers.fold_into_layer,
-    *pointwise.REWRITES,
+    pointwise.layer_before_enlarging,
+    pointwise.bias_before_enlarging,
 ]
 
 
@@ -95,7 +98,9 @@ def optimize(model: Model) -> None:
     rewriting.apply(model, SIMPLIFYING + CANONICAL)
     merge_equal_nodes(model)
     rewriting.apply(model, SIMPLIFYING + FUSING)
-    rewriting.apply(model, [*SIMPLIFYING, layout.merge_moves, layout.sink_reshapes, *FUSING])  # once they have met
+    # Once transposes have met. Entry points share weights, so none may change them to suit its own sizes.
+    own = [pointwise.fold_gain_into_layer] if len(model.entries) == 1 else []
+    rewriting.apply(model, [*SIMPLIFYING, layout.merge_moves, layout.sink_reshapes, *FUSING, *own])
     rewriting.apply(model, [*SIMPLIFYING, layers.pad_without_sentinel])  # once what feeds a pool is in sight
     merge_equal_nodes(model)
     checks.drop_settled(model)

@@ -11,6 +11,7 @@ from coldchain.graph.ir import Graph, Model, Node, UnknownRankError, Value
 
 Replacement = Value | Sequence[Value] | None
 MAX_SWEEPS = 200
+REACH = 12  # no rewrite depends on a node further back than this
 
 _uses: ContextVar[Counter[Value]] = ContextVar("uses")
 
@@ -19,6 +20,21 @@ _uses: ContextVar[Counter[Value]] = ContextVar("uses")
 class Rewrite:
     ops: tuple[str, ...]
     apply: Callable[[Node], Replacement]
+
+
+class _Tried:
+    """What the last sweep saw. The next one tries only the nodes that lie shortly after a change."""
+
+    def __init__(self) -> None:
+        self._counts: list[dict[Value, int]] = []
+
+    def stirred(self, nodes: Sequence[Node], uses: Counter[Value]) -> dict[Node, int] | None:
+        """The nodes that are new, or whose number of uses is. None before the first sweep."""
+        earlier, self._counts = self._counts, [dict(uses), uses]  # as the sweep starts, and as it corrects them
+        if not earlier:
+            return None
+        first, last = earlier
+        return {x.node: REACH for node in nodes for x in node.outputs if not uses[x] == first.get(x) == last.get(x)}
 
 
 def rewrite(*ops: str) -> Callable[[Callable[[Node], Replacement]], Rewrite]:
@@ -62,8 +78,9 @@ def apply(target: Model | Graph, rewrites: Sequence[Rewrite]) -> None:
     applied: set[str] = set()
     for root in target.roots() if isinstance(target, Model) else [target]:
         for graph in root.graphs():
+            tried = _Tried()
             for _ in range(MAX_SWEEPS):
-                if not (names := sweep(graph, rewrites)):
+                if not (names := sweep(graph, rewrites, tried)):
                     break
                 applied |= names
             else:
@@ -78,7 +95,8 @@ def once(model: Model, rewrites: Sequence[Rewrite]) -> None:
         sweep(graph, rewrites)
 
 
-def sweep(graph: Graph, rewrites: Sequence[Rewrite]) -> set[str]:
+@constants.remembering()
+def sweep(graph: Graph, rewrites: Sequence[Rewrite], tried: _Tried | None = None) -> set[str]:
     """Visit each node of one graph once, after its operands. Returns the names of the rewrites that applied."""
     by_op: dict[str, list[Rewrite]] = defaultdict(list)
     for rule in rewrites:
@@ -90,8 +108,16 @@ def sweep(graph: Graph, rewrites: Sequence[Rewrite]) -> set[str]:
     _uses.set(uses)
     replaced: dict[Value, Value] = {}
     applied = set()
+    stirred = tried.stirred(nodes, uses) if tried else None
     for node in nodes:
-        node.inputs = [replaced.get(operand, operand) for operand in node.inputs]
+        inputs, node.inputs = node.inputs, [replaced.get(operand, operand) for operand in node.inputs]
+        if stirred is not None:
+            if inputs != node.inputs:
+                stirred[node] = REACH
+            elif node not in stirred:
+                if (nearest := max((stirred.get(x.node, 0) for x in inputs), default=0)) <= 1:
+                    continue
+                stirred[node] = nearest - 1
         for rule in () if node in pinned or node.after else by_op.get(node.op, ()):
             if results := _try(rule, node):
                 for old, new in zip(node.outputs, results, strict=True):

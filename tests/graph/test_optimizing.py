@@ -7,7 +7,8 @@ import unoptimized
 from unoptimized import model_of
 
 from coldchain.core.differences import relative_error
-from coldchain.graph import constants, ops, storage
+from coldchain.graph import constants, ops, scheduling, storage
+from coldchain.graph.ir import Graph
 from coldchain.graph.table import LEAVES
 from coldchain.tensorflow.startup import import_tensorflow
 
@@ -203,3 +204,26 @@ def test_random_programs_keep_their_answers(seed):
         return values[-1]
 
     same_answers(lambda x: [program(x) for _ in range(6)], (0,) * (seed % 2), x=floats(2, 3, 4, rng=rng))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_order_runs_operands_first_and_takes_no_more_memory(seed):
+    rng = np.random.default_rng(seed)
+    values = [ops.placeholder("float32", (2, 3, 4))]
+    for _ in range(40):
+        values.append(random_step(rng, values[rng.integers(len(values))], values))
+    graph = Graph({"x": values[0]}, {str(at): value for at, value in enumerate(values[::-3])})
+    given = constants.split(graph)[0]
+    order = scheduling.ordered(graph, given)
+    assert Counter(order) == Counter(given)
+    assert all(x.node not in order[at:] for at, node in enumerate(order) for x in node.inputs)
+    assert scheduling.peak(graph, order) <= scheduling.peak(graph, given)
+
+
+def test_a_large_tensor_is_summed_before_the_next_is_made():
+    layers = [ops.placeholder("float32", (1000,))]
+    for _ in range(10):
+        layers.append(ops.elementwise("Tanh", layers[-1]))
+    graph = Graph({"x": layers[0]}, {str(at): ops.reduce("Sum", x, [0]) for at, x in enumerate(layers[::-1])})
+    given = constants.split(graph)[0]
+    assert scheduling.peak(graph, scheduling.ordered(graph, given)) < 2100 < 10_000 < scheduling.peak(graph, given)

@@ -1,5 +1,7 @@
 """Rewrites for models whose activations dwarf their weights."""
 
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -42,6 +44,9 @@ MOVES = {
     "repeated": (lambda x: jnp.repeat(x, 2, 1), IMAGE),
     "enlarged_then_mixed": (lambda x: layer(nn.Conv(2, (1, 1)), 1, 1, 4)(resized(x, 30, 48)), IMAGE),
     "transposed": (lambda x: nn.relu(layer(nn.ConvTranspose(3, (2, 2), (2, 2)), 1, 1, 4)(x)), IMAGE),
+    "enlarged_a_lot": (lambda x: resized(x, 330, 350), IMAGE),
+    "group_norm": (layer(nn.GroupNorm(2), 1, 1, 4), floats(2, 12, 24, 4)),
+    "fused_heads": (lambda x: math.prod(x.reshape(2, 6, 3, 2, 4).transpose(2, 0, 3, 1, 4)), floats(2, 6, 24)),
     "gated": (gated, floats(1, 64, 64, 8)),
 }
 SUITE = Suite(MOVES | {"shrunk_by_a_fraction": (lambda x: resized(x, 5, 9), IMAGE)})
@@ -79,7 +84,7 @@ def test_strips_give_the_whole_images_answer(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(large_images, "LARGEST_TABLE", 0)
     monkeypatch.setattr(large_images, "STRIP_COUNTS", [4])
     rng = np.random.default_rng(seed)
-    groups, stride = rng.choice([1, 4]), rng.integers(1, 3, 2).tolist()
+    groups, stride = rng.choice([1, 4]), [int(rng.integers(1, 3))] * 2
     kernel = floats(rng.integers(2, 6), rng.integers(1, 6), 4 // groups, 4)
     options = {
         "rhs_dilation": rng.integers(1, 3, 2).tolist() if stride == [1, 1] else None,

@@ -104,13 +104,11 @@ def test_a_session_loads_it_as_a_server_does(tmp_path, storage):
 @pytest.mark.parametrize(
     ("options", "has_variables"),
     [
-        ({}, False),
-        ({"max_memory": "250MB"}, True),
-        ({"bigquery": "my-project.a.b"}, True),
-        ({"max_memory": "1GB", "weights": "constants"}, False),
+        ({}, True),
+        ({"weights": "constants"}, False),
     ],
 )
-def test_large_weights_become_variables_where_memory_counts(tmp_path, options, has_variables):
+def test_large_weights_become_variables_by_default(tmp_path, options, has_variables):
     x = ops.placeholder("float32", (1, 1500))
     kernel = ops.const(RNG.standard_normal((1500, 1500), "float32"))
     support.write_model(model_of({"x": x}, {"y": ops.matmul(x, kernel)}), "tensorflow", tmp_path, **options)

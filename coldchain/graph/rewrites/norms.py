@@ -40,7 +40,7 @@ def reciprocal_root(node: Node) -> Value | None:
 def gain_last(node: Node) -> Value | None:
     """x (r gain) = (x gain) r = (x r) gain, which makes no second tensor of x's size."""
     for x, scale in either_order(node):
-        if x.shape == node.output.shape and (parts := _gained(scale)) and parts[0].op == "Rsqrt":
+        if x.shape == scale.shape and (parts := _gained(scale)) and parts[0].op == "Rsqrt":
             return ops.mul(ops.mul(x, parts[0]), parts[1])
         if scale.op == "Rsqrt" and used_once(x) and (parts := _gained(x)) and parts[0].shape == node.output.shape:
             return ops.mul(ops.mul(parts[0], scale), parts[1]) if _is_variance(scale.node.inputs[0]) else None
@@ -58,6 +58,25 @@ def centre_first(node: Node) -> Value | None:
                 centred = ops.mul(ops.sub(x, found[0]), scale)
                 return ops.add(centred, found[1]) if found[1] else centred
     return None
+
+
+@rewrite("Mean")
+def positions_before_groups(node: Node) -> Value | None:
+    """A group norm's mean is that of its channels' means, which vector code takes from the image as it lies."""
+    grouped, axes = node.inputs[0], constants.integers(node.inputs[1])
+    if grouped.rank < 4 or axes != [*range(1, grouped.rank - 2), grouped.rank - 1] or grouped.dtype != "float32":
+        return None
+    if not (groups := grouped.shape[-2]) or not (channels := grouped.shape[-1]):
+        return None
+    batch, squared = ops.sizes(grouped)[0], grouped.op == "Square"
+    x, positions = grouped.node.inputs[0] if squared else grouped, axes[:-1]
+    image = x.node.inputs[0] if x.op == "Reshape" else x
+    same_batch = image.shape[:1] == x.shape[:1] and (x.shape[0] or None not in (*image.shape[1:], *x.shape[1:]))
+    if image is not x and image.rank > 2 and image.shape[-1] == groups * channels and same_batch:
+        x, positions = image, list(range(1, image.rank - 1))
+    means = ops.reduce("Mean", ops.elementwise("Square", x) if squared else x, positions)
+    means = ops.reduce("Mean", ops.reshape(means, [batch, groups, channels]), [2])
+    return ops.reshape(means, [batch, *[1] * (grouped.rank - 3), groups, 1]) if node.attrs.get("keep_dims") else means
 
 
 def _shift_of(shift: Value, x: Value, scale: Value) -> tuple[Value, Value | None] | None:

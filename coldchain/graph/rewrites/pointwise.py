@@ -6,7 +6,7 @@ from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewrites.layers import LARGEST_FOLDED
 from coldchain.graph.rewriting import rewrite, used_once
 
-MANY_ROWS = 4096  # a pass over fewer stays in the processor's cache, and costs nothing beside the layer
+MANY_ROWS = 2048  # a pass over fewer stays in the processor's cache, and costs nothing beside the layer
 
 
 @rewrite("Conv2D")
@@ -72,6 +72,3 @@ def _per_channel(constant: Value, x: Value) -> Value | None:
     array = constants.literal(constant)
     fits = array is not None and array.shape[-1:] == x.shape[-1:] == (array.size,) and array.ndim <= x.rank
     return constant if fits and array is not None and (abs(array) < LARGEST_FOLDED).all() else None
-
-
-REWRITES = [layer_before_enlarging, bias_before_enlarging, fold_gain_into_layer]

@@ -5,6 +5,7 @@ import math
 from coldchain.graph import constants, ops, shapes, views
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import rewrite, used_once
+from coldchain.graph.table import LINEAR_LAYERS
 from coldchain.graph.views import Piece, View
 
 SMALLEST_SCALE = 2.0**-10
@@ -19,7 +20,7 @@ def swap_flipped_operands(node: Node) -> Value | None:
 
 @rewrite("Mul", "RealDiv")
 def scale_queries(node: Node) -> Value | None:
-    """(q k') c = (q c) k', on whichever tensor is smallest. From there it may fold into a layer's weights."""
+    """(q k') c = (q c) k'. From there the factor may fold into a layer's weights."""
     scores, factor = node.inputs
     number = constants.scalar(factor)
     if not number or scores.dtype != "float32" or scores.shape != node.output.shape:
@@ -31,15 +32,21 @@ def scale_queries(node: Node) -> Value | None:
     shrinks = SMALLEST_SCALE <= abs(number if node.op == "Mul" else 1 / number) <= 1
     if scores.op != "BatchMatMulV2" or not used_once(scores) or not shrinks:
         return None
-    operands = list(scores.node.inputs)
-    side = int((operands[1].size or math.inf) < (operands[0].size or 0))
-    if (operands[side].size or 0) > (scores.size or math.inf) * 2 or any(map(constants.is_constant, operands)):
+    queries, keys = scores.node.inputs
+    # A layer takes the factor whatever the sizes, or entry points would each store their own weights.
+    is_costlier = (queries.size or 0) > (scores.size or math.inf) and not _comes_from_layer(queries)
+    if is_costlier or constants.is_constant(queries) or constants.is_constant(keys):
         return None
-    operands[side] = _scaled(operands[side], node.op, number)
-    result = ops.rebuilt(scores.node, operands).output
+    result = ops.rebuilt(scores.node, [_scaled(queries, node.op, number), keys]).output
     for step in reversed(steps):
         result = ops.rebuilt(step, [result, step.inputs[1]]).output
     return result
+
+
+def _comes_from_layer(x: Value) -> bool:
+    while x.op in views.MOVES or (x.op == "AddV2" and constants.is_constant(x.node.inputs[1])):
+        x = x.node.inputs[0]
+    return x.op in LINEAR_LAYERS
 
 
 def _scaled(x: Value, op: str, number: float) -> Value:

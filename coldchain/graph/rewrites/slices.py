@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from coldchain.graph import blocks, constants, ops
+from coldchain.graph import blocks, constants, ops, views
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import rewrite
 
@@ -55,6 +55,27 @@ def size_at_source(node: Node) -> Value | None:
     if not order or not axes:
         return None
     return ops.slice_(ops.rebuilt(sizes.node, x.node.inputs[:1]).output, [order[axes[0]]], [1])
+
+
+@rewrite("Slice")
+def slice_before_moving(node: Node) -> Value | None:
+    """Queries, keys and values that one layer gives are taken from its channels, and then transposed one by one."""
+    x, box = node.inputs[0], blocks.box_of(node.output)
+    view = views.of(x) if box and x.rank > views.USUAL_RANK else None
+    if not box or not view or len(cuts := [(axis, part) for axis, part in enumerate(box) if part is not None]) != 1:
+        return None
+    (axis, part), source = cuts[0], view.source
+    if len(part) != 1 or len(view.axes[axis]) != 1 or len(view.dynamic) > 1 or 0 in x.shape:
+        return None
+    ((count, stride),) = view.axes[axis]
+    if source.shape[-1:] != (count * stride,):
+        return None
+    taken = blocks.along(source, source.rank - 1, range(part.start * stride, part.stop * stride))
+    axes = [
+        [views.Piece(size, step // count if step > stride else step) for size, step in pieces] if at != axis else []
+        for at, pieces in enumerate(view.axes)
+    ]
+    return views.View(taken, axes, view.dynamic).built()
 
 
 @rewrite("ConcatV2")

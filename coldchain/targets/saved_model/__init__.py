@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import keyword
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
-
-from pydantic import model_validator
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from coldchain.core.errors import UnsupportedError
 from coldchain.core.records import Layer, Traced, Verdict
@@ -25,15 +23,9 @@ class SavedModelTarget(WarehouseTarget):
     format: Literal["saved_model"]
     quantize: Literal["none", "auto", "fit", "float16", "int8"] = "none"
     """How weights are stored. `int8` has a scale per channel. The model computes in float32 either way."""
-    weights: Literal["constants", "variables"] = "constants"
-    """Where weights of over 8 MB in all lie: in the graph (up to 128 MB), or in the variables file, which loads in
-    far less memory. Default: `variables` with `bigquery` or `max_memory`, otherwise `constants`."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _variables_where_memory_counts(cls, given: Any) -> Any:
-        budgeted = isinstance(given, dict) and (given.get("bigquery") or given.get("max_memory"))
-        return {"weights": "variables", **given} if budgeted else given
+    weights: Literal["constants", "variables"] = "variables"
+    """Where weights of over 8 MB in all lie: in the variables file, or in the graph (up to 128 MB), which takes
+    TensorFlow about 18 times their size to load."""
 
 
 class SavedModel(Format[SavedModelTarget]):

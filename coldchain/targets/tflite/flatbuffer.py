@@ -8,7 +8,7 @@ from typing import Any
 import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 
-from coldchain.graph import constants
+from coldchain.graph import constants, scheduling
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model, Node, Value
 from coldchain.targets.tflite import aliasing, builtins, tensors, versions
 from coldchain.targets.tflite.options import SIGNATURES_SINCE
@@ -116,6 +116,7 @@ class _Writer:
 
     def _subgraph(self, graph: Graph, entry: str | None) -> Any:
         running, fixed = constants.split(graph)
+        running = scheduling.ordered(graph, running)
         for reader in aliasing.second_readers(graph, running):
             running.append(reader)
             fixed += reader.inputs[1:]

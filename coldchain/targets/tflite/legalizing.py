@@ -6,6 +6,7 @@ from functools import wraps
 from coldchain.core.errors import UnsupportedError
 from coldchain.graph import checks, constants, decompositions, rewriting
 from coldchain.graph.ir import Model, Node, Value
+from coldchain.graph.merging import merge_equal_nodes
 from coldchain.graph.rewrites import cleanup, ranks
 from coldchain.graph.rewriting import Replacement, Rewrite
 from coldchain.targets.tflite import trained, versions
@@ -67,6 +68,7 @@ def legalize(model: Model, profile: Profile) -> None:
     if not (profile.gpu or profile.micro):
         rewriting.apply(model, [partitions.read_cache_when_due])
     rewriting.apply(model, tidying + ([] if profile.integers else partitions.REWRITES))
+    merge_equal_nodes(model)
     rewriting.apply(model, [*tidying, *_activations(profile)])
     if profile.integers:
         rewriting.apply(model, [*integral.PATTERNS, *([integral.gelu_by_logistic] if profile.micro else [])])
@@ -88,13 +90,19 @@ def legalize(model: Model, profile: Profile) -> None:
     ]
     rewriting.apply(model, to_builtins)
     if not profile.micro:
-        large_images.split_layers(model)
-        strips = [] if profile.gpu else [large_images.convolve_in_strips]
-        rewriting.apply(model, [*strips, _no_newer(large_images.enlarge_by_depth, profile), *translating.REWRITES])
+        _spare_memory(model, profile)
     control.give_outputs_their_own_tensors(model)
     rewriting.apply(model, translating.REWRITES)  # the shapes that those copies read
     _refuse_leftovers(model)
     versions.refuse_newer(model, profile.oldest)
+
+
+def _spare_memory(model: Model, profile: Profile) -> None:
+    rules = [] if profile.gpu else [large_images.convolve_in_strips, large_images.resize_by_axis]
+    if len(model.entries) == 1:  # these change weights, which entry points of other sizes would not share
+        large_images.split_layers(model)
+        rules.append(_no_newer(large_images.enlarge_by_depth, profile))
+    rewriting.apply(model, [*rules, *translating.REWRITES])
 
 
 def _ranks(profile: Profile) -> dict[str, int]:

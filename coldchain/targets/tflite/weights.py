@@ -5,12 +5,14 @@ range that it has on each call. Any other weight is widened before a float op.
 """
 
 import hashlib
+import math
 from collections.abc import Sequence, Set
 
 import numpy as np
 
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Graph, Node, Value
+from coldchain.graph.rewrites.pointwise import MANY_ROWS
 from coldchain.quantization.compensating import BLOCK
 from coldchain.quantization.quantizer import Quantizer
 from coldchain.quantization.rounding import FLOAT16, Storage
@@ -52,6 +54,7 @@ DYNAMIC_OPTIONS: dict[str, dict[str, object]] = {
     "tfl.CONV_2D": {},
 }
 MIN_CHANNELS = 8  # integer convolutions work on this many inputs at a time, so an image's three are faster in float
+MOST_PRODUCTS_IN_FLOAT = 64 * 64
 MIN_ROW = 128  # in EMBEDDING_LOOKUP's table, each row's zero point takes 8 bytes
 SCALE_BYTES = 5  # a channel's scale, and its share of the zero points that tensors have in common
 
@@ -194,7 +197,9 @@ def embedding_lookup(result: Value, table: Value, indices: Value) -> Value:
 def _can_be_dynamic(node: Node, masks: Set[Value]) -> bool:
     if node.op not in DYNAMIC_OPTIONS or node.inputs[0] in masks or constants.is_constant(node.inputs[0]):
         return False
-    return (node.inputs[0].inferred_shape or ())[-1:] == node.inputs[1].shape[-1:] and not is_narrow(node)
+    return (node.inputs[0].inferred_shape or ())[-1:] == node.inputs[1].shape[-1:] and not (
+        is_narrow(node) or _is_slight(node)
+    )
 
 
 def _can_be_dense(node: Node, masks: Set[Value]) -> bool:
@@ -208,6 +213,12 @@ def _is_layers_input(weight: Weight, use: Use) -> bool:
 
 def is_narrow(layer: Node) -> bool:
     return layer.op == "tfl.CONV_2D" and (layer.inputs[1].shape[-1] or 0) < MIN_CHANNELS
+
+
+def _is_slight(layer: Node) -> bool:
+    """Rounding each of many short rows takes longer than integers save on so few products."""
+    rows = math.prod(size or 1 for size in (layer.output.inferred_shape or ())[:-1])
+    return rows >= MANY_ROWS and (layer.inputs[1].size or 0) <= MOST_PRODUCTS_IN_FLOAT
 
 
 def like(value: Value, op: str, operands: Sequence[Value], attrs: dict[str, object] | None = None) -> Value:

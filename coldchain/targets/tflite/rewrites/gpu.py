@@ -33,6 +33,8 @@ def _is_high(node: Node) -> bool:
 @at_run_time(*ranks.LOWERERS)
 def lower_rank_for_free(node: Node) -> Replacement:
     """Where the same one op does the work between reshapes, and so no number is moved twice."""
+    if node.op == "Slice" and node.inputs[0].op == "Placeholder":
+        return None  # LiteRT copies an input to reshape it: all of a cache, to read one layer's part
     results = ranks.LOWERERS[node.op](node, MAX_RANK) if _is_high(node) else None
     pending, working = [results] if isinstance(results, Value) else list(results or ()), set()
     while pending:

@@ -53,6 +53,22 @@ def convolve_in_strips(node: Node) -> Value | None:
     return ops.reshape(rebuilt(node, [strips, kernel, bias], shape, padding=VALID).output, result.fixed_shape)
 
 
+@rewrite("tfl.RESIZE_BILINEAR")
+def resize_by_axis(node: Node) -> Value | None:
+    """Its table has 40 bytes for each pixel. With rows as a batch, and then as channels, there are few pixels."""
+    x, result = node.inputs[0], node.output
+    if x.fixed_shape is None or result.fixed_shape is None or x.shape[0] != 1 or 1 in x.shape[1:3]:
+        return None
+    (_, height, width, channels), (_, rows, columns, _) = x.fixed_shape, result.fixed_shape
+    if rows * columns * 5 <= LARGEST_TABLE // 2:
+        return None
+    x = ops.reshape(x, [height, 1, width, channels])
+    x = rebuilt(node, [x, ops.vector([1, columns])], (height, 1, columns, channels)).output
+    x = ops.reshape(x, [1, height, 1, columns * channels])
+    x = rebuilt(node, [x, ops.vector([rows, 1])], (1, rows, 1, columns * channels)).output
+    return ops.reshape(x, result.fixed_shape)
+
+
 @rewrite("tfl.TRANSPOSE_CONV")
 def enlarge_by_depth(node: Node) -> Value | None:
     """Where its windows do not overlap, a transposed convolution is a pointwise one that gives each pixel's block."""
