@@ -13,6 +13,7 @@ from coldchain.store.arrays import Array
 
 BLOCK = 32  # columns that share a 4-bit scale, and that are rounded between two matrix products
 WIDEST = 4608  # columns that make up for each other: time grows with the cube of this
+COLUMNS_PER_ROW = 8  # few rows show few directions, and so many columns are enough to cancel those
 DAMPINGS = (4.0, 1.0, 0.3, 0.1, 0.03)  # of the median second moment
 FEWEST_ROWS = 40
 CHECKED_ROWS = 512
@@ -41,7 +42,8 @@ def feedback(fitting: Array, checking: Array, least_damping: float = 0.0) -> lis
     if len(fitting) + len(checking) < FEWEST_ROWS or not len(checking):
         return None
     width = fitting.shape[1]
-    span = -(-width // (BLOCK * -(-width // WIDEST))) * BLOCK
+    widest = min(WIDEST, max(512, COLUMNS_PER_ROW * len(fitting)))
+    span = -(-width // (BLOCK * -(-width // widest))) * BLOCK
     parts = [
         _fitted(fitting[:, start : start + span], checking[:, start : start + span], start, least_damping)
         for start in range(0, width, span)
@@ -130,7 +132,7 @@ def _refine(codes: Array, errors: Array, scales: Array, moments: Array) -> None:
         old, moves = codes[at].astype(np.float32), np.zeros_like(slopes)
         for column, move in enumerate(moves):
             wanted = (slopes[column] - within[column] @ moves) / within[column, column] + old[column]
-            np.subtract(np.rint(wanted).clip(np.float32(-8), np.float32(7)), old[column], out=move)
+            np.subtract(np.minimum(np.maximum(np.rint(wanted), -8), 7), old[column], out=move)
         codes[at] = old + moves
         errors[at] -= moves * scale
 
@@ -149,7 +151,8 @@ def _round_block(original: Array, wanted: Array, upper: Array, scales: Array, to
     flat, feeding, lowest = errors.reshape(len(errors), -1), upper.T.copy(), np.float32(-8 if top == 7 else -top)
     for column, (code, error, residue) in enumerate(zip(whole, errors, squares, strict=True)):
         np.add((feeding[column, :column] @ flat[:column]).reshape(scales.shape), wanted[column], out=residue)
-        np.rint(np.multiply(residue, inverse, out=code), out=code).clip(lowest, np.float32(top), out=code)
+        np.rint(np.multiply(residue, inverse, out=code), out=code)
+        np.minimum(np.maximum(code, lowest, out=code), top, out=code)
         residue -= np.multiply(code, scales, out=error)
         np.subtract(original[column], error, out=error)
     return whole, np.square(squares, out=squares)

@@ -19,6 +19,7 @@ FACTORS_GAIN = 1.15  # how many times smaller the squared error has to get
 # A quarter is best for rounding to nearest. Compensation looks after loud inputs by itself, and needs less.
 LOUDNESS_EXPONENT = {4: 0.12, 8: 0.25}
 NARROW = 64  # in a layer with fewer outputs the factors take a noticeable time, and have to gain more
+WIDE_TABLE = 128  # narrower ones are in models that do little but look them up, so a rotation would be felt
 ROTATION_GAIN = {4: 1.03, 8: 1.3}  # by bits
 ROTATION_COST = {4: 1 / 4, 8: 1 / 16}  # the most multiplications that it may add, as a share of the layers' own
 ROTATION_SIZES = {4: (32, 16), 8: (64, 32, 16)}
@@ -96,10 +97,14 @@ def choose(matrices: Sequence[Array], rows: Array | None, inputs: int, storage: 
     if noise(balanced) * max(FACTORS_GAIN, NARROW / products) < noise(best):
         best = balanced
     affordable = ROTATION_COST[storage.bits] * products
+    if rows is None and inputs < WIDE_TABLE:
+        return best
     size = next((size for size in ROTATION_SIZES[storage.bits] if size <= affordable and not inputs % size), 0)
     if size and may_rotate:
         rotated = min((Transform(each.factors, size) for each in (best, balanced)), key=noise)
-        return rotated if noise(rotated) * ROTATION_GAIN[storage.bits] < noise(best) else best
+        # A table's few rows with outliers are its commonest tokens', so they count for far more than a sample shows.
+        gain = 0.9 if rows is None else ROTATION_GAIN[storage.bits]
+        return rotated if noise(rotated) * gain < noise(best) else best
     return best
 
 
