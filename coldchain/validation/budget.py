@@ -9,6 +9,7 @@ from coldchain.targets.registry import FORMATS
 
 DEFAULT_MAX_ERROR = {32: 1e-4, 16: 1e-2, 8: 5e-2, 4: 0.25}
 DEFAULT_MAX_KL = {32: 1e-4, 16: 1e-3, 8: 1e-2, 4: 0.1}
+INTEGER_IO_ROOM = 2  # int8 inputs and outputs bring an error of their own, which no bits can buy back
 
 
 class Budget(Record):
@@ -16,6 +17,7 @@ class Budget(Record):
     max_kl: float
     is_default: bool
     is_exact: bool = False  # no id may differ
+    aim: float = 1.0  # the share of it that is meant for the weights and activations
 
     def error_for(self, output: OutputError) -> float:
         return 0.0 if self.is_exact and output.meaning == "ids" else self.max_error
@@ -38,7 +40,9 @@ def budget_of(target: Target) -> Budget:
         return Budget(max_error=target.max_error or math.inf, max_kl=target.max_kl or math.inf, is_default=False)
     modes = FORMATS[target.format].modes
     bits = (modes | {"auto": 8, "fit": min(modes.values())}).get(target.quantize, 32)
-    return Budget(max_error=DEFAULT_MAX_ERROR[bits], max_kl=DEFAULT_MAX_KL[bits], is_default=True, is_exact=bits == 32)
+    room = INTEGER_IO_ROOM if getattr(target, "integer_io", False) else 1
+    max_error, max_kl = DEFAULT_MAX_ERROR[bits] * room, DEFAULT_MAX_KL[bits] * room**2
+    return Budget(max_error=max_error, max_kl=max_kl, is_default=True, is_exact=bits == 32, aim=1 / room)
 
 
 def _share(spent: float, limit: float) -> float:

@@ -59,12 +59,14 @@ def test_fit_spends_its_room_where_it_helps(project):
     assert "needs max_size" in project.run("targets={phone: {format: tflite, quantize: fit}}").error
 
 
-def test_no_bytes_go_to_error_that_the_input_s_rounding_causes(project):
+@pytest.mark.parametrize(("loudness", "status"), [(9, "released"), (40, "failed")])
+def test_no_bytes_go_to_error_that_the_input_s_rounding_causes(project, loudness, status):
     x = np.random.default_rng(0).standard_normal((32, 160)).astype(np.float32)
-    x[:, 0] *= 40  # it takes the input's 256 levels
-    project.weights["layers"]["0"]["kernel"][0] /= 40
+    x[:, 0] *= loudness  # it takes the input's 256 levels
+    project.weights["layers"]["0"]["kernel"][0] /= loudness
     project.save_weights()
     np.savez(project.folder / "examples.npz", x=x, y=np.zeros(32, int))
     outcome = project.run("targets={phone: {format: tflite, quantize: int8, integer_io: true}}")
-    assert (outcome.status, outcome.targets[0].kept) == ("failed", [])
-    assert "Rounding the inputs and outputs to int8 takes" in outcome.error
+    assert (outcome.status, outcome.targets[0].kept) == (status, [])
+    assert outcome.targets[0].error > 0.05
+    assert status == "released" or "Rounding the inputs and outputs to int8 takes" in outcome.error

@@ -52,7 +52,7 @@ def _as_before(search: Search, choices: Choices | None) -> Artifact | None:
     if target.quantize == "fit" and target.max_size:
         is_apt = STILL_FULL * target.max_size <= artifact.size <= target.max_size
     else:
-        is_apt = not is_mixed or candidates.judged(choices).uses(search.tester.budget) >= STILL_NEEDED
+        is_apt = not is_mixed or candidates.judged(choices).uses(search.tester.budget) >= STILL_NEEDED * search.aim
     if not is_apt or not candidates.passes(choices):
         return None
     candidates.notes.append("The live release's choice of bits and rounding still holds, so there was no search.")

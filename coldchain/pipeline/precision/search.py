@@ -19,10 +19,12 @@ from coldchain.quantization.plan import BALANCED, COMPENSATED, Width
 HEADROOM = 0.9  # of the budget, left for inputs that the search has not seen
 BETTER = 0.97  # a step that costs run time has to leave less than this of the error
 WIDE_MISS = 1.3
+HOPELESS = 5  # times the budget: no rounding of weights mends that in a model of integers
 FEW_BYTES = 0.05  # of the size: more bits for that little beat float activations, which are slow
+EXPLAINED = 0.6  # of the harm on the hardest example, by a probe that averages over several
 UNEXPLAINED = 0.15  # with less than this of the harm, the probe has missed the cause
 FILE_RUNS = 12
-LEAST_WEIGHT_ERROR = 0.5  # of the budget: no bytes are spent to go lower
+LEAST_WEIGHT_ERROR = 0.45  # of the budget: no bytes are spent to go lower
 ROUNDS = 3
 CURVE_POINTS = 24
 
@@ -45,6 +47,7 @@ class Search:
     def __init__(self, candidates: Candidates) -> None:
         self.candidates, self.tester = candidates, candidates.tester
         self.modes = self.tester.format.usable_modes(self.tester.target)
+        self.aim = self.tester.budget.aim
         self._sensitivities: dict[str, float] = {}  # harm for a squared error of 1
 
     def first(self, mode: str) -> Choices:
@@ -60,21 +63,31 @@ class Search:
         candidates, base = self.candidates, self.first(mode)
         if (wish := self.tester.format.integer_only(self.tester.target)) != "no" and base.effort:
             whole = Choices(mode=mode, effort=BALANCED, integer_only=True)
-            if not candidates.passes(whole):
+            if not self._suffices(whole) and (wish == "required" or candidates.uses(whole) < HOPELESS):
                 whole = min(whole, whole.model_copy(update={"effort": COMPENSATED}), key=candidates.uses)
-            if wish == "required" or candidates.passes(whole):
+            if wish == "required" or self._suffices(whole):
                 return candidates.written(whole)
-            candidates.notes.append(f"In integers alone it would take {candidates.uses(whole):.0%} of its budget.")
+            candidates.notes.append(
+                f"In integers alone it would take {candidates.uses(whole) / self.aim:.0%} of its budget."
+            )
         seen = candidates.judged(base)
-        if candidates.passes(base) or not seen.ran or seen.source_fault or not candidates.written(base).layers:
+        if not seen.ran or seen.source_fault or not candidates.written(base).layers:
             return candidates.written(base)
+        # Headroom is worth dearer rounding, but no bytes.
+        passing = base if self._suffices(base) else None
         for effort in self._dearer_efforts(base):
+            if passing and candidates.uses(passing) <= HEADROOM * self.aim:
+                break
             dearer = base.model_copy(update={"effort": effort})
             if candidates.uses(dearer) < BETTER * candidates.uses(base):
                 base = dearer
-                if candidates.uses(base) <= 1 and candidates.passes(base):
-                    return candidates.written(base)
+                passing = base if candidates.uses(base) <= self.aim and self._suffices(base) else passing
+        if passing:
+            return candidates.written(passing)
         return self.mixed(base) if self.tester.target.mixed_precision else candidates.written(base)
+
+    def _suffices(self, choices: Choices) -> bool:
+        return self.candidates.passes(choices) and self.candidates.uses(choices) <= self.aim
 
     def _dearer_efforts(self, base: Choices) -> Sequence[int]:
         """Balancing alone seldom mends a wide miss, so a large model is spared that trial."""
@@ -89,7 +102,9 @@ class Search:
         floor, goal = 0.0, HEADROOM
         if getattr(self.tester.target, "integer_io", False):
             floor = candidates.uses(_finest(base, widths))
-            goal = min(max(HEADROOM, math.hypot(floor, LEAST_WEIGHT_ERROR)), 0.99)
+            goal = min(max(HEADROOM * self.aim, math.hypot(floor, LEAST_WEIGHT_ERROR)), 0.99)
+            if candidates.uses(base) <= goal and candidates.passes(base):
+                return candidates.written(base)
             if floor >= goal:
                 candidates.notes.append(
                     f"Rounding the inputs and outputs to int8 takes {floor:.0%} of the budget by itself, so more bits "
@@ -181,6 +196,9 @@ class Search:
                 return max(0, candidates.harm_of(base.model_copy(update={"bits": bits})) - least)
 
             harms = blame(errors, sizes, harm_of, FILE_RUNS)
+        elif (unseen := min(EXPLAINED * gain**2 * seen - sum(harms.values()), gain**2)) > 0:
+            # Errors are larger on inputs that the rounding was not fitted to, and any layer may be the cause.
+            harms = {name: harm + unseen / len(harms) for name, harm in harms.items()}
         # No layer is taken for harmless: one example cannot show that.
         least = 1e-3 * min(sum(harms.values()) or 1, 1) / sum(error**2 for error in errors.values())
         return {name: max(harms[name] / error**2, least) for name, error in errors.items()}
