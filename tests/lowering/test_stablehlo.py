@@ -48,7 +48,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-@pytest.mark.parametrize("shape", [("b", "n", 4), X.shape])
+@pytest.mark.parametrize("shape", [("b", "n", 4), pytest.param(X.shape, marks=pytest.mark.slow)])
 def test_an_export_is_read_back(name, shape):
     sizes = jax.export.symbolic_shape(",".join(map(str, shape)), constraints=["n >= 2"] if "n" in shape else [])
     exported = jax.export.export(jax.jit(PROGRAMS[name]), platforms=["tpu", "cpu"])(jax.ShapeDtypeStruct(sizes, "f"))

@@ -45,6 +45,7 @@ def forward(x, is_training=False, sizes=(8, 2)):
 
 f = hk.transform_with_state(forward)
 plain = hk.without_apply_rng(hk.transform(lambda x: hk.nets.MLP((8, 2))(x)))
+many = hk.multi_transform(lambda: (m := hk.Linear(2), {"a": m, "b": lambda x: -m(x)}))
 shallow = hk.transform(lambda x: hk.nets.MLP((8,))(x))
 """
 
@@ -96,6 +97,20 @@ def test_haiku_refuses_weights_that_are_left_over(project):
     project.assert_computes(lambda x: plain.apply(params, x))
     with pytest.raises(ColdchainError, match="does not use: mlp/~/linear_1/"):
         project.trace(source | {"model": "models.py:shallow"}, inputs=ROWS)
+
+
+def test_one_of_several_haiku_functions_is_chosen_by_method(project):
+    many = project.define(HAIKU)["many"]
+    params = many.init(jax.random.key(0), X)
+    checkpoint = project.examples("net.npz", **{f"linear/{name}": x for name, x in params["linear"].items()})
+    project.trace({"checkpoint": checkpoint, "model": "models.py:many", "method": "b"}, inputs=ROWS)
+    project.assert_computes(lambda x: many.apply["b"](params, None, x))
+
+
+def test_an_equinox_module_is_never_released_with_its_initial_weights(project):
+    project.write(EQUINOX + "def build(key):\n    return Net(key)")
+    with pytest.raises(ColdchainError, match="there is no checkpoint"):
+        project.trace({"model": "models.py:build", "args": {}}, inputs=ROWS)
 
 
 def export(project, function, platform, *specs):

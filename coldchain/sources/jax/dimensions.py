@@ -16,6 +16,7 @@ from typing import Any
 from coldchain.config.schema import Config
 from coldchain.core.errors import ColdchainError
 from coldchain.sources import examples, sizes, user_code
+from coldchain.sources.first_config.code_search import EVALUATION_MODE
 from coldchain.sources.jax import branches, exports, positions, windows
 from coldchain.sources.jax.calling import Entry, TracedEntry
 from coldchain.sources.jax.lowering.stablehlo import NeedsConstraintError
@@ -216,8 +217,9 @@ def _is_users_comparison(failure: ModelCodeError) -> bool:
 def _with_advice(failure: ModelCodeError, entry: Entry) -> ModelCodeError:
     if any(sign in str(failure) for sign in TRAINING_MODE_SIGNS):
         advice = "If the module is in training mode, switch that off with source.call_args, such as `{train: false}`."
-        if given := entry.model.use.call_args:
-            advice = f"The module still acts as in training with {given}. Pass that on to its dropout and batch norms."
+        call_args = entry.model.use.call_args
+        if given := [name for name, value in EVALUATION_MODE.items() if call_args.get(name) is value]:
+            advice = f"The module is in training mode though `{given[0]}` is set. Pass that on to its layers."
     elif type(failure.__cause__).__name__.startswith(("Tracer", "Concretization", "NonConcrete")):
         advice = "The model must work under jax.jit: use jnp.where or lax.cond for choices that depend on values."
     elif isinstance(entry.model, Function) and isinstance(saved := entry.model.use.saved, dict):

@@ -63,7 +63,7 @@ class Skeleton:
         def value(leaf: Any, name: str, tensor: Tensor) -> Any:
             return replace(tensor, name=name) if equinox.is_array(leaf) else type(leaf)(tensor.read().item())
 
-        found = {at: value(self.leaves[at], *rest) for at, *rest in zip(places, names, saved, strict=True)}
+        found = {at: value(self.leaves[at], name, x) for at, name, x in zip(places, names, saved, strict=True)}
         return [found.get(at) for at in range(len(self.leaves))]
 
 

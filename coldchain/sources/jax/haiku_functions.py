@@ -40,8 +40,9 @@ class Haiku(Adapter):
             if name:
                 raise ConfigError(f"`method` is {name!r}, but the model is a single transformed function. Remove it.")
             return functions
-        names = functions if isinstance(functions, Mapping) else getattr(functions, "_fields", range(len(functions)))
-        named = dict(zip(map(str, names), functions.values() if names is functions else functions, strict=True))
+        if not isinstance(functions, Mapping):
+            functions = dict(zip(getattr(functions, "_fields", range(len(functions))), functions, strict=True))
+        named = {str(key): function for key, function in functions.items()}
         if name not in named:
             raise ConfigError(
                 f"The model is several transformed functions. Set `method` to one of: {', '.join(named)}."

@@ -81,7 +81,8 @@ def _is(thing: Any, module: str, *classes: str) -> bool:
 
 def _library_of(thing: Any) -> str | None:
     if _is(thing[0] if type(thing) is tuple and len(thing) == 2 else thing, "equinox", "Module"):  # with its state
-        return None if _is(thing, "equinox._jit", "_JitWrapper") else "equinox"
+        is_function = type(thing).__module__.startswith("equinox._")  # as filter_jit and filter_vmap wrap one
+        return None if is_function else "equinox"
     return next((name for name, (module, *classes) in LIBRARIES if _is(thing, module, *classes)), None)
 
 
@@ -99,6 +100,7 @@ def _built(
             from coldchain.sources.jax import nnx_modules
 
             return nnx_modules.Nnx, nnx_modules.Blueprint.of(thing, args or {}, is_module)
+        is_untrained = is_class or needs_key(thing)
         if library == "transformers" and is_class:
             from coldchain.sources.jax import transformers_models
 
@@ -106,14 +108,14 @@ def _built(
         elif is_class or is_factory:
             key = {"key": jax.random.key(0)} if "equinox" in sys.modules and needs_key(thing) else {}
             thing = thing(**key | (args or {}))
-        if adapted := _adapted(thing, is_class):
+        if adapted := _adapted(thing, is_untrained and not is_module):
             return adapted
     if not callable(thing):
         raise ConfigError(f"{short} gives a {type(thing).__name__}. Name a function, a module or a module class.")
     return Function, thing
 
 
-def _adapted(thing: Any, is_from_class: bool) -> tuple[type[Adapter], Any] | None:
+def _adapted(thing: Any, is_untrained: bool) -> tuple[type[Adapter], Any] | None:
     match _library_of(thing):
         case "nnx":
             from coldchain.sources.jax import nnx_modules
@@ -126,7 +128,7 @@ def _adapted(thing: Any, is_from_class: bool) -> tuple[type[Adapter], Any] | Non
         case "equinox":
             from coldchain.sources.jax.equinox_modules import Equinox, Skeleton
 
-            return Equinox, Skeleton(thing, is_trained=not is_from_class)
+            return Equinox, Skeleton(thing, is_trained=not is_untrained)
         case "haiku":
             return Haiku, thing
         case "transformers":
