@@ -7,6 +7,7 @@ from coldchain.graph.rewrites import (
     caches,
     cleanup,
     gates,
+    guards,
     layers,
     layout,
     normalizing,
@@ -60,6 +61,8 @@ RECOGNISING = [
 ]
 CANONICAL = [
     patterns.keep_reduced_axes,
+    layers.weights_on_the_right,
+    norms.drop_floor_of_variance,
     norms.gain_last,
     norms.positions_before_groups,
     slices.slice_before_moving,
@@ -93,6 +96,7 @@ def optimize(model: Model) -> None:
     merge_equal_nodes(model)
     rewriting.apply(model, SIMPLIFYING + RECOGNISING)  # before anything moves that the patterns look for
     rewriting.once(model, [gates.gelu])
+    guards.drop_settled(model)
     caches.shorten_chains(model, SIMPLIFYING)
     merge_equal_nodes(model)
     rewriting.apply(model, SIMPLIFYING + CANONICAL)

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from functools import cache, partial
+from operator import attrgetter
 
+import equinox as eqx
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -46,6 +48,12 @@ def from_nnx(layer, **params):
         return module(x)
 
     return apply
+
+
+def from_equinox(layer, **params):
+    for name, value in params.items():
+        layer = eqx.tree_at(attrgetter(name), layer, value)
+    return jax.vmap(jax.vmap(layer))
 
 
 def keras_layer_norm(x):
@@ -132,11 +140,13 @@ FAMILIES = {
         lambda x: GAIN * centred(x) / jnp.sqrt(x.var(-1, keepdims=True) + 1e-6) + BIAS,
         jax.vmap(jax.vmap(lambda x: GAIN * ((x - x.mean()) * lax.rsqrt(x.var() + 1e-6)) + BIAS)),
         keras_layer_norm,
+        from_equinox(eqx.nn.LayerNorm(8), weight=GAIN, bias=BIAS),
     ),
     "rms_norm": (
         [X],
         linen(nn.RMSNorm(), scale=GAIN),
         from_nnx(nnx.RMSNorm, scale=GAIN),
+        from_equinox(eqx.nn.RMSNorm(8, use_bias=False), weight=GAIN),
         lambda x: x * lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6) * GAIN,
         lambda x: GAIN * x / jnp.sqrt((x**2.0).sum(-1, keepdims=True) * (1 / 8) + 1e-6),
         lambda x: x * ((x**2).mean(-1, keepdims=True) + 1e-6) ** -0.5 * GAIN,
@@ -188,12 +198,19 @@ for number, spelling in enumerate(FAMILIES["attention"][1:]):
         Dynamic("b, t, 2, 4"),
     )
 ODD = {"tiled_heads": (partial(by_einsum, repeat=lambda x: jnp.tile(x, (1, 1, 3, 1))), Q, K, V, PAST)}
+TABLE = floats(8, 3)
+ODD |= {
+    "looked_up": (lambda x: jnp.take(TABLE, x.clip(0, 7), 0), np.arange(-9, 11, dtype=np.int32)),
+    "out_of_range": (lambda x: jnp.take(TABLE, x.clip(-1, 8), 0), np.arange(-9, 11, dtype=np.int32)),
+    "weights_first": (jax.vmap(lambda x: TABLE.T @ x + BIAS[:3]), X[0]),
+    "weights_first_twice": (jax.vmap(jax.vmap(lambda x: TABLE.T @ x + BIAS[:3])), Dynamic("b, t, 8")),
+}
 SUITE = Suite(CASES | ODD, sizes=[{"b": 1, "t": 3}, {"b": 2, "t": 1}])
 
 
 @cache
 def running(name):
-    model = support.optimized(Model({DEFAULT_ENTRY: graph_of(*CASES[name])}))
+    model = support.optimized(Model({DEFAULT_ENTRY: graph_of(*SUITE.cases[name])}))
     return constants.split(model.entries[DEFAULT_ENTRY])[0]
 
 
@@ -252,3 +269,15 @@ def test_attention_is_two_products_and_a_softmax_with_no_copy_of_keys(name):
 def test_what_only_looks_like_a_softmax_is_left(function):
     model = support.optimized(Model({DEFAULT_ENTRY: graph_of(function, floats(4, 4))}))
     assert "Softmax" not in {node.op for node in model.all_nodes()}
+
+
+def test_an_index_that_is_always_in_range_is_not_guarded():
+    assert arithmetic("looked_up") == {"Maximum": 1, "Minimum": 1, "GatherV2": 1}
+    assert arithmetic("out_of_range")["SelectV2"] == 2
+
+
+@pytest.mark.parametrize("name", ["weights_first", "weights_first_twice"])
+def test_weights_on_the_left_make_a_dense_layer(name):
+    (product,) = [node for node in running(name) if node.op == "MatMul"]
+    assert constants.is_constant(product.inputs[1])
+    assert "Transpose" not in {node.op for node in running(name)}

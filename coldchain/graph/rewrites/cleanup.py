@@ -77,6 +77,8 @@ def drop_settled_select(node: Node) -> Value | None:
     """select(true, a, b) = a"""
     condition = constants.scalar(node.inputs[0])
     chosen = node.inputs[1 if condition else 2]
+    if condition is not None and chosen.size == 1 and node.output.fixed_shape is not None:
+        return ops.broadcast_to(chosen, node.output.fixed_shape)
     return chosen if condition is not None and chosen.shape == node.output.shape else None
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from coldchain.graph import constants, ops
+from coldchain.graph import constants, ops, shapes
 from coldchain.graph.ir import Node, Value, in_order
 from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import either_order, rewrite, shared, used_once
@@ -22,6 +22,17 @@ def as_dense_layer(node: Node) -> Value | None:
         return None
     product = ops.matmul(ops.reshape(x, [-1, x.shape[-1]]), weights, transpose_b=node.attrs.get("adj_y", False))
     return ops.reshape(product, [*ops.sizes(x)[:-1], product.shape[-1] or 0])
+
+
+@rewrite("MatMul")
+def weights_on_the_right(node: Node) -> Value | None:
+    """W x' = (x W')', which runtimes take for a dense layer. Equinox has its weights on the left."""
+    (weights, x), (flip_weights, flip_x) = node.inputs, shapes.flips(node.attrs)
+    if not constants.is_constant(weights) or constants.is_constant(x) or x.dtype != "float32":
+        return None
+    if not (flip_x or x.op == "Transpose" or x.shape[1] == 1):
+        return None
+    return ops.flipped(ops.matmul(x if flip_x else ops.flipped(x), weights, transpose_b=not flip_weights))
 
 
 @rewrite("AddV2", "Sub", "Mul", "RealDiv", "Relu", "Relu6")

@@ -85,11 +85,12 @@ def einsum(node: Node) -> Value | None:
 
     def as_matrices(x: Value, labels: str, *groups: list[str]) -> Value:
         moved = ops.transpose(x, [labels.index(label) for group in (batch, *groups) for label in group])
-        return ops.reshape(
-            moved, [ops.product([size[label] for label in group]) for group in [batch] * bool(batch) + [*groups]]
-        )
+        stacked = [[label] for label in batch] if len(batch) <= 2 else [batch]
+        return ops.reshape(moved, [ops.product([size[label] for label in group]) for group in (*stacked, *groups)])
 
-    product = ops.matmul(as_matrices(a, of_a, rows, shared), as_matrices(b, of_b, shared, columns))
+    flip = bool(batch) and of_b[-1] in shared  # as keys lie
+    right = as_matrices(b, of_b, *((columns, shared) if flip else (shared, columns)))
+    product = ops.matmul(as_matrices(a, of_a, rows, shared), right, transpose_b=flip)
     labels_now = [*batch, *rows, *columns]
     return ops.transpose(ops.reshape(product, [size[label] for label in labels_now]), [*map(labels_now.index, result)])
 

@@ -60,6 +60,15 @@ def centre_first(node: Node) -> Value | None:
     return None
 
 
+@rewrite("Relu")
+def drop_floor_of_variance(node: Node) -> Value | None:
+    """max(mean(square(x)), 0) = mean(square(x))"""
+    mean = views.origin(node.inputs[0])[0]
+    return (
+        node.inputs[0] if mean.op == "Mean" and mean.node.inputs[0].op == "Square" and mean.dtype == "float32" else None
+    )
+
+
 @rewrite("Mean")
 def positions_before_groups(node: Node) -> Value | None:
     """A group norm's mean is that of its channels' means, which vector code takes from the image as it lies."""

@@ -23,17 +23,17 @@ def complex_product(product: Callable[[Array, Array], Array], a: Array, b: Array
 
 
 def _arranged(lhs: Array, rhs: Array, *, dimension_numbers: Any, **params: Any) -> Array:
-    """An einsum may put either operand first. Attention ends as [batch, head, group x query, key] whichever it does."""
+    """Either operand may come first. Rows end on the left, and attention as [batch, head, group x query, key]."""
     summed, batch = dimension_numbers
     operands = [lhs, rhs]
     free = [
         [axis for axis in range(x.ndim) if axis not in (*summed[side], *batch[side])] for side, x in enumerate(operands)
     ]
-    if not batch[0] or not all((*summed, *free)):
+    if not all((*summed, *free)):
         return _dot_general(lhs, rhs, dimension_numbers=dimension_numbers, **params)
-    both_flipped = max(free[0]) > max(summed[0]) and max(summed[1]) > max(free[1])
-    keys_first = len(free[1]) > len(free[0]) and max(summed[1]) > max(free[1])
-    left, right = (1, 0) if both_flipped or keys_first else (0, 1)
+    right_flipped = max(summed[1]) > max(free[1])
+    both_flipped = right_flipped and max(free[0]) > max(summed[0]) and bool(batch[0])
+    left, right = (1, 0) if both_flipped or (right_flipped and len(free[1]) > len(free[0])) else (0, 1)
     x, rows = operands[left], free[left]
     if len(rows) == 2 and list(batch[left]) != list(range(len(batch[left]))):  # it is transposed in any case
         rows = sorted(rows, key=lambda axis: math.inf if is_dynamic(x.shape[axis]) else x.shape[axis])
