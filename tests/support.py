@@ -16,12 +16,13 @@ from coldchain.targets.base import Plan
 from coldchain.tensorflow.startup import import_tensorflow
 
 RUNTIMES = {"wasm": "tfjs", "cpu": "tfjs", "litert": "tflite", "tensorflow": "saved_model"}
+TFLITE_BACKENDS = ("browser", "gpu", "micro", "tflite")
 
 
 def format_of(runtime):
     from coldchain.targets.registry import FORMATS
 
-    return FORMATS[RUNTIMES.get(runtime, "tfjs")]
+    return FORMATS["tflite" if runtime.split()[0] in TFLITE_BACKENDS else RUNTIMES.get(runtime, "tfjs")]
 
 
 @cache
