@@ -20,6 +20,7 @@ def gates(target):
     return {each["gate"]: each["detail"] for each in target["gates"]}
 
 
+@pytest.mark.slow
 def test_a_target_fixes_its_own_sizes_and_micro_has_an_arena(project):
     targets = "{four: {format: tflite, sizes: {batch: 4}}, mcu: {format: tflite, backends: [micro], max_error: 0.2}}"
     assert project.run(f"targets={targets}", "targets.mcu.max_memory=20KB").error is None

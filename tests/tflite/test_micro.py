@@ -86,3 +86,15 @@ def test_vela_places_every_op_on_the_npu(name, tmp_path):
     command = [sys.executable, "-m", "ethosu.vela", tmp_path / MAIN_FILE, "--output-dir", tmp_path]
     said = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(vela)}, capture_output=True, text=True)
     assert re.findall(r"CPU operators = (\d+)", said.stdout) == ["0"], said.stdout + said.stderr
+
+
+def test_padding_that_a_convolution_can_do_takes_no_arena(tmp_path):
+    def padded(x):
+        x, layout = jnp.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0))), ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, KERNEL, (2, 2), "VALID", dimension_numbers=layout)
+
+    write(tmp_path, padded)
+    assert FORMAT.describe(tmp_path).ops == {"CONV_2D": 1}
+    runtime, x = support.started("micro"), floats(1, 8, 4, 1, seed=3)
+    runtime.load(tmp_path)
+    assert relative_error(runtime.call(DEFAULT_ENTRY, {"x0": x}).outputs["y0"], np.asarray(padded(x))) < 0.03

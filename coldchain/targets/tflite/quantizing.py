@@ -101,7 +101,7 @@ class IntegerCopy(Copy):
             ratios = [math.prod(ratios) * float(grid.scales[0]) * MAX_RESCALING]
         if not all(1 / MAX_RESCALING < ratio < MAX_RESCALING for ratio in ratios):
             return None
-        common = grid if node.op == "tfl.CONCATENATION" else None
+        common = grid if node.op in ("tfl.CONCATENATION", "tfl.RELU", "tfl.RELU6") else None  # these keep the codes
         operands = [self._integer(x, common) if x in floats else self._plain(x) for x in node.inputs]
         return on_grid(node.op, operands, node.output, grid, node.attrs)
 

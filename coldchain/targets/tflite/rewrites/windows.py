@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from coldchain.graph import ops
+from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Shape, Value
 from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement
@@ -102,9 +102,17 @@ def _grown(shape: Shape, pads: Any) -> Shape:
 def _padded(node: Node, x: Value, window: Sequence[int], fill: float) -> tuple[Value, dict[str, Any]]:
     """The input and options for an op's padding: SAME where that comes to the same, else an op in front."""
     options, pads = _strides_and_padding(node), _explicit_padding(node)
+
+    def is_same(image: Value, widths: Any) -> bool:
+        sides = map(same_padding, image.shape[1:3], window, node.attrs["strides"][1:3])
+        return widths is not None and widths.tolist() == [[0, 0], *sides, [0, 0]]
+
     if not pads.any():
+        follows_zeros = options["padding"] == VALID and "Pool" not in node.op and x.op == "tfl.PAD"
+        if follows_zeros and is_same(x.node.inputs[0], constants.literal(x.node.inputs[1])):
+            return x.node.inputs[0], options | {"padding": SAME}
         return x, options
-    if pads[1:3].tolist() == list(map(same_padding, x.shape[1:3], window, node.attrs["strides"][1:3])):
+    if is_same(x, pads):
         return x, options | {"padding": SAME}
     operands = [x, ops.const(pads, "int32"), *([ops.const(fill, x.dtype)] if fill else [])]
     return ops.emit("tfl.PADV2" if fill else "tfl.PAD", operands, x.dtype, _grown(x.shape, pads)), options
