@@ -141,7 +141,7 @@ def block_scales(block: Array, shares: tuple[float, ...] = tuple(np.linspace(0.8
     """Candidates for [column, ...] at 4 bits. The file has them in float16 and XNNPACK in bfloat16: they are both."""
     reach = np.maximum(block.max(0) / 7, block.min(0) / -8)
     scales = np.maximum(np.multiply.outer(np.array(shares, np.float32), reach), np.float32(2**-24))
-    return (scales.view(np.uint32) & 0xFFFF0000).view(np.float32).astype(np.float16).astype(np.float32)
+    return np.asarray((scales.view(np.uint32) & 0xFFFF0000).view(np.float32).astype(np.float16), np.float32)
 
 
 def _round_block(original: Array, wanted: Array, upper: Array, scales: Array, top: int) -> tuple[Array, Array]:

@@ -102,7 +102,8 @@ class Quantizer:
 
         floor = None if least is None else least.tolist()
         parts = self._remembered([weight.name, storage, _key(transform), floor, effort], compute)
-        return Quantized(*(part if name in ("codes", "scales") else part.item() for name, part in parts.items()))
+        error, zero, method = (parts[name].item() for name in ("error", "zero", "method"))
+        return Quantized(parts["codes"], parts["scales"], error, zero, method)
 
     def _width(self, weight: Weight, storage: Storage | None, careful: bool) -> Width:
         if storage is None:

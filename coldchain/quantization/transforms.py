@@ -42,7 +42,8 @@ class Transform:
     def _scaled(self, rows: Array, power: int) -> Array:
         if self.factors is None:
             return rows
-        return np.multiply(rows.reshape(-1, len(self.factors)), self.factors**power, order="C").reshape(rows.shape)
+        scaled: Array = np.multiply(rows.reshape(-1, len(self.factors)), self.factors**power, order="C")
+        return scaled.reshape(rows.shape)
 
     def _rotated(self, rows: Array) -> Array:
         if not self.rotation:
