@@ -1,9 +1,13 @@
 """A cache costs one pass, however it is laid out and written."""
 
+import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import support
+from ai_edge_litert.compiled_model import CompiledModel
+from ai_edge_litert.options import CpuOptions, Options
 from jax import lax
 from lowering.comparing import RUNTIMES, Dynamic, Suite, floats, graph_of
 
@@ -119,3 +123,18 @@ def test_the_whole_cache_is_written_once(name):
     assert [node.op for node in running if node.output.shape == graph.inputs["x0"].shape] == [
         "TensorStridedSliceUpdate"
     ]
+
+
+def test_prompt_and_step_share_one_packed_copy_of_the_weights(tmp_path):
+    weights = [floats(128, 128, seed=seed) for seed in range(3)]
+
+    def attend(x):
+        q, k, v = ((nn.LayerNorm(use_bias=False).apply({"params": {"scale": floats(128)}}, x) @ w) for w in weights)
+        return jax.nn.dot_product_attention(*(each.reshape(1, -1, 2, 64) for each in (q, k, v)))
+
+    entries = {name: graph_of(attend, floats(1, length, 128)) for name, length in (("prompt", 2048), ("step", 1))}
+    support.write_model(Model(entries), "litert", tmp_path)
+    options = Options(cpu_options=CpuOptions(xnnpack_weight_cache_path=str(tmp_path / "packed")))
+    CompiledModel.from_file(str(tmp_path / "model.tflite"), options=options).close()
+    for file in ("model.tflite", "packed"):
+        assert 1 < (tmp_path / file).stat().st_size / sum(w.nbytes for w in weights) < 1.3
