@@ -143,8 +143,9 @@ def release_config(config: Config, targets: Sequence[str], rerun_from: RerunFrom
         except Exception as failure:
             error = explain(failure)
         if published or (publish and candidate and isinstance(error, GateError)):
+            own = published.release if published else None
             with suppress(ColdchainError):
-                compared = run.pool.call("plain", summary.compared_manifest, config, published and published.release)
+                compared = run.pool.call("plain", summary.compared_manifest, config, own)
     return summary.outcome(config, run.stages, candidate, published, error, compared)
 
 

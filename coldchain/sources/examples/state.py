@@ -28,7 +28,7 @@ def resolved(written: Mapping[str, str], signatures: Mapping[str, Signature]) ->
     """The config's `state`, tensor by tensor. Refuses an output that does not fit its input."""
     inputs = {name: spec for each in signatures.values() for name, spec in each.inputs.items()}
     outputs = {name: spec for each in signatures.values() for name, spec in each.outputs.items()}
-    state = {}
+    state: State = {}
     for key, value in written.items():
         fed, feeding = named(key, inputs), named(value, outputs)
         for name, found, kind, choices in ((key, fed, "input", inputs), (value, feeding, "output", outputs)):
