@@ -134,3 +134,11 @@ def test_tflite_takes_a_model_from_after_its_text(text_model, tf, source):
     np.testing.assert_allclose(rest.run(**passed)["output"], text_model(tf.constant(TEXTS))["output"], atol=1e-6)
     with pytest.raises(ConfigError, match=r"names tokens.*words"):
         source({"x": TEXTS}, source={"keras": "model.keras", "after": ["tokens"]})
+
+
+def test_tfjs_takes_int64_ids_once_they_are_declared_int32(tf, saved, source):
+    ids = IDS.astype("int64") * 1000
+    with pytest.raises(UnsupportedError, match=r"input 'x'.*`dtype: int32`"):
+        saved(lambda x: x % 97, ids).check("litert").check("wasm")
+    inputs = {"x": {"shape": ["batch", 3], "dtype": "int32"}}
+    source({"x": ids}, source={"saved_model": "saved"}, inputs=inputs).check("wasm")
