@@ -1,8 +1,6 @@
 """Ops of a source that no format keeps as they are, once their shapes are known."""
 
-from functools import reduce
-
-from coldchain.graph import constants, ops
+from coldchain.graph import blocks, constants, ops
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.ops import Size, elementwise
 from coldchain.graph.rewriting import either_order, rewrite
@@ -33,19 +31,13 @@ def dynamic_slice(node: Node) -> Value:
 
 @rewrite("XlaDynamicUpdateSlice")
 def dynamic_update_slice(node: Node) -> Value:
-    """The update is spread over all of x, and chosen where it lies."""
     x, update, starts = node.inputs
-    covered = []
-    windows = zip(ops.items(starts, [None] * x.rank), ops.sizes(update), ops.sizes(x), strict=True)
-    for axis, (start, size, whole) in enumerate(windows):
-        if not (isinstance(size, int) and size == whole):
-            source = ops.sub(ops.count(0, whole), _clamped(start, _less(whole, size)))
-            nearest = elementwise("Minimum", elementwise("Maximum", source, 0), _less(size, 1))
-            covered.append(ops.reshape(elementwise("Equal", nearest, source), [-1, *[1] * (x.rank - axis - 1)]))
-            update = update if size == 1 else ops.gather(update, nearest, axis)
-    if not covered:
-        return update
-    return ops.select(reduce(lambda a, b: elementwise("LogicalAnd", a, b), covered), update, x)
+    spans: list[blocks.Span | None] = []
+    for start, size, whole in zip(ops.items(starts, [None] * x.rank), ops.sizes(update), ops.sizes(x), strict=True):
+        first = _clamped(start, _less(whole, size))
+        end = first + size if isinstance(first, int) and isinstance(size, int) else ops.add(first, size)
+        spans.append(None if isinstance(size, int) and size == whole else blocks.Span(first, end))
+    return blocks.Update(x, update, spans).built()
 
 
 @rewrite("Minimum")
