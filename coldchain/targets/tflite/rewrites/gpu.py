@@ -1,7 +1,9 @@
 """Forms that the GPU delegate takes. Those in `FREE` cost the CPU nothing, so every static model gets them."""
 
 import math
+from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from coldchain.graph.ir import Node, Value
 from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewrites import layout, ranks
 from coldchain.graph.rewriting import Replacement, Rewrite, sparing_constants
-from coldchain.graph.table import BROADCASTING
+from coldchain.graph.table import BROADCASTING, EVALUATORS
 from coldchain.targets.tflite.rewrites import at_run_time, builtin
 
 MAX_RANK = 4
@@ -22,6 +24,23 @@ WAVES = {
     for op, odd in (("Cos", 0), ("Sin", 1))
 }
 MIRRORED = {"Less": "Greater", "LessEqual": "GreaterEqual", "Greater": "Less", "GreaterEqual": "LessEqual"}
+COMPUTED: dict[str, Callable[..., Any]] = {
+    "Less": np.less,
+    "LessEqual": np.less_equal,
+    "Greater": np.greater,
+    "GreaterEqual": np.greater_equal,
+    "Equal": np.equal,
+    "NotEqual": np.not_equal,
+    "Floor": np.floor,
+    "Pow": np.power,
+    "Tile": np.tile,
+    "LogicalAnd": np.logical_and,
+    "LogicalNot": np.logical_not,
+    "LogicalOr": np.logical_or,
+    "FloorDiv": np.floor_divide,
+    "FloorMod": np.mod,
+    "Range": np.arange,
+}
 MOST_SELECTED = 2**22  # numbers
 
 
@@ -56,6 +75,17 @@ def pad_with_zeros(node: Node) -> Value | None:
     return rebuilt(node, node.inputs[:2], op="Pad").output if fill == 0 and math.copysign(1, fill) > 0 else None
 
 
+@at_run_time(*EVALUATORS, *COMPUTED)
+def store_what_never_varies(node: Node) -> Value | None:
+    """Every op needs an operand that varies, so masks and tables of positions are stored, though that takes bytes."""
+    if not node.inputs or any(map(_varies, node.inputs)) or node.output.size is None or node.attrs.get("batch_dims"):
+        return None
+    arrays = [constants.evaluate(x) for x in node.inputs]
+    with np.errstate(all="ignore"):
+        array = COMPUTED[node.op](*arrays) if node.op in COMPUTED else EVALUATORS[node.op](node, *arrays)
+    return ops.const(array, node.output.dtype, node.name)
+
+
 @at_run_time(*BROADCASTING)
 def plain_broadcasts(node: Node) -> Value | None:
     """The delegate lays out constants of a low rank in another way than what they meet, never stretches an operand
@@ -86,7 +116,9 @@ def _varies(x: Value) -> bool:
 def compare_to_constant(node: Node) -> Value | None:
     """c < x = x > c. The delegate takes a constant tensor for the second operand, wherever it stands."""
     first, second = node.inputs
-    return rebuilt(node, [second, first], op=MIRRORED[node.op]).output if constants.is_constant(first) else None
+    return (
+        rebuilt(node, [second, first], op=MIRRORED[node.op]).output if _varies(second) and not _varies(first) else None
+    )
 
 
 @at_run_time("Equal", "NotEqual", "Sub", "Maximum", "Minimum", "RealDiv")
@@ -145,7 +177,7 @@ def softmax_of_rows(node: Node) -> Value | None:
 def weights_on_the_right(node: Node) -> Value | None:
     """c x = (xᵀ cᵀ)ᵀ"""
     (a, b), (flip_a, flip_b) = node.inputs, shapes.flips(node.attrs)
-    return ops.flipped(ops.matmul(b, a, not flip_b, not flip_a)) if constants.is_constant(a) else None
+    return ops.flipped(ops.matmul(b, a, not flip_b, not flip_a)) if _varies(b) and not _varies(a) else None
 
 
 @at_run_time("ArgMin")
@@ -228,6 +260,7 @@ FREE: list[Rewrite] = [
     *sparing_constants([layout.as_reshape, layout.merge_reshapes]),
 ]
 NEEDED: list[Rewrite] = [
+    store_what_never_varies,
     plain_broadcasts,
     weights_on_the_right,
     compare_to_constant,
