@@ -23,6 +23,7 @@ from coldchain.graph.rewrites import (
 SIMPLIFYING = [
     cleanup.drop_identity,
     cleanup.drop_cast,
+    cleanup.fold_fixed_shapes,
     cleanup.fold_small_constants,
     cleanup.constant_last,
     cleanup.drop_neutral_operand,

@@ -44,8 +44,9 @@ def run_grappler(frozen: StoredModel, shapes: InputShapes | None = None) -> Stor
     while True:
         optimizing.simplify(program)
         grappler.run(program)
-        before, unknown = unknown, sum(out.size is None for node in program.all_nodes() for out in node.outputs)
-        if not (shapes and unknown < before):
+        unsettled = (out.size is None or node.op == "Shape" for node in program.all_nodes() for out in node.outputs)
+        before, unknown = unknown, sum(unsettled)
+        if not (shapes and 0 < unknown < before):
             break
     return storage.save(program)
 

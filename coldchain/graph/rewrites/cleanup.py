@@ -21,6 +21,13 @@ def fold_small_constants(node: Node) -> Value | None:
     return ops.const(constants.evaluate(node.output), name=constants.label(node.output))
 
 
+@rewrite("Shape", "ShapeN", "Size")
+def fold_fixed_shapes(node: Node) -> Replacement:
+    """Grappler does not trust an input's shape, so it leaves these."""
+    known = [x.size if node.op == "Size" else x.fixed_shape for x in node.inputs]
+    return None if None in known else [ops.const(each, node.output.dtype) for each in known]
+
+
 @rewrite("Cast")
 def drop_cast(node: Node) -> Value | None:
     return node.inputs[0] if node.inputs[0].dtype == node.output.dtype else None

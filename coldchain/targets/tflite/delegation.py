@@ -22,7 +22,9 @@ def refusals(log: str) -> dict[str, str]:
 
 
 def complaints(log: str) -> str:
-    return " ".join(dict.fromkeys(re.findall(r"^(?:ERROR:|[EF]\d{4} .*?\]) (.*)", log, re.MULTILINE)))[:600]
+    return " ".join(
+        dict.fromkeys(re.findall(r"^(?:ERROR:|WARNING:(?= Attempting)|[EF]\d{4} .*?\]) (.*)", log, re.MULTILINE))
+    )[:600]
 
 
 def explained(refused: dict[str, str], path: Path) -> str:
