@@ -67,6 +67,20 @@ def test_no_bytes_go_to_error_that_the_input_s_rounding_causes(project, loudness
     project.save_weights()
     np.savez(project.folder / "examples.npz", x=x, y=np.zeros(32, int))
     outcome = project.run("targets={phone: {format: tflite, quantize: int8, integer_io: true}}")
-    assert (outcome.status, outcome.targets[0].kept) == (status, [])
+    assert outcome.status == status
+    assert set(outcome.targets[0].kept) <= {"head"}  # 1% of the weights
     assert outcome.targets[0].error > 0.05
     assert status == "released" or "Rounding the inputs and outputs to int8 takes" in outcome.error
+
+
+def test_float_activations_come_before_bytes(project):
+    """Weights of three values lose nothing in 8 bits, so all the error is the activations'."""
+    for layer in project.weights["layers"].values():
+        layer["kernel"] = np.sign(np.rint(layer["kernel"] * 12)) / 10
+    project.weights["head"] = np.sign(project.weights["head"])
+    project.save_weights()
+    project.config.write_text(project.config.read_text().replace("examples: examples.npz\nlabels: y\n", ""))
+    found = released(project, {"quantize": "dynamic", "max_error": 0.002})
+    assert found["choices"]["relaxed"].keys() >= {"layers/0/kernel", "layers/1/kernel"}
+    assert set(found["kept_layers"]) <= {"head"}
+    assert "no bytes" in " ".join(found["notes"])

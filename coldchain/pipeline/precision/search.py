@@ -20,6 +20,7 @@ HEADROOM = 0.9  # of the budget, left for inputs that the search has not seen
 BETTER = 0.97  # a step that costs run time has to leave less than this of the error
 WIDE_MISS = 1.3
 HOPELESS = 5  # times the budget: no rounding of weights mends that in a model of integers
+NEXT_TO_NOTHING = 0.025  # of the size
 FEW_BYTES = 0.05  # of the size: more bits for that little beat float activations, which are slow
 EXPLAINED = 0.6  # of the harm on the hardest example, by a probe that averages over several
 UNEXPLAINED = 0.15  # with less than this of the harm, the probe has missed the cause
@@ -89,6 +90,13 @@ class Search:
     def _suffices(self, choices: Choices) -> bool:
         return self.candidates.passes(choices) and self.candidates.uses(choices) <= self.aim
 
+    def _reaches(self, choices: Choices, goal: float) -> bool:
+        """As `_suffices`, but a sample of the examples may spare the others."""
+        return self.candidates.uses(choices) <= goal and self.candidates.passes(choices)
+
+    def _relaxations(self, base: Choices) -> Sequence[int]:
+        return self.tester.format.relaxations(self.tester.target, base.mode)
+
     def _dearer_efforts(self, base: Choices) -> Sequence[int]:
         """Balancing alone seldom mends a wide miss, so a large model is spared that trial."""
         if not self.candidates.calibration or self.modes[base.mode] > 8:
@@ -103,7 +111,7 @@ class Search:
         if getattr(self.tester.target, "integer_io", False):
             floor = candidates.uses(_finest(base, widths))
             goal = min(max(HEADROOM * self.aim, math.hypot(floor, LEAST_WEIGHT_ERROR)), 0.99)
-            if candidates.uses(base) <= goal and candidates.passes(base):
+            if self._reaches(base, goal):
                 return candidates.written(base)
             if floor >= goal:
                 candidates.notes.append(
@@ -120,13 +128,17 @@ class Search:
         enough = next((each for each in curve if each.harm <= allowed), None)
         if enough is None and math.isfinite(most_bytes):
             return candidates.written(base)
-        found = None
-        if enough is None or enough.added > FEW_BYTES * size:
-            base, found = self._relaxed(base, weighed, goal)
+        found, rest = None, curve
+        if (enough is None or enough.added > FEW_BYTES * size) and self._relaxations(base):
+            # A small layer can do great harm, so those that cost next to nothing get their bits first.
+            rest = curve[sum(each.added <= NEXT_TO_NOTHING * size for each in curve) - 1 :]
+            base = base.model_copy(update={"bits": rest[0].bits})
+            base, found = (base, base) if self._reaches(base, goal) else self._relaxed(base, weighed, goal)
         if not found:
-            path = [base.model_copy(update={"bits": each.bits}) for each in curve]
-            costs = [size + each.added for each in curve]
-            found = self._first_passing(path, [each.harm for each in curve], costs, goal, floor)
+            path = [base.model_copy(update={"bits": each.bits}) for each in rest]
+            costs = [size + each.added for each in rest]
+            found = self._first_passing(path, [each.harm for each in rest], costs, goal, floor)
+        base = base.model_copy(update={"bits": {}})
         # Nobody asked for the default budget, so under it a model with no layer left in the mode beats a refusal.
         if found and found.bits.keys() >= widths.keys() and not self.tester.budget.is_default:
             found = None
@@ -137,7 +149,9 @@ class Search:
         allowed = {bits for bits in self.modes.values() if bits <= 16}
         widths = {}
         for name, own in self.candidates.widths(base, [*allowed, 32]).items():
-            narrow = [own[0], *(each for each in own[1:] if each.bits in allowed)]
+            # Weights that were trained on a grid round exactly, yet their activations do not.
+            first = own[0].model_copy(update={"error": max(own[0].error, 2.0 ** -own[0].bits)})
+            narrow = [first, *(each for each in own[1:] if each.bits in allowed)]
             needs_float32 = not narrow[1:] or narrow[-1].bits < 16
             widths[name] = [*narrow, own[-1]] if needs_float32 and 32 in self.modes.values() else narrow
         return widths
@@ -179,7 +193,7 @@ class Search:
     ) -> dict[str, float]:
         """From the probe. Where that cannot see what goes wrong, as when large weights cancel, from real files."""
         candidates = self.candidates
-        errors = {name: max(own[0].error, 1e-9) for name, own in widths.items()}
+        errors = {name: own[0].error for name, own in widths.items()}
         sizes = {name: own[0].size for name, own in widths.items()}
         if len(errors) == 1:
             return dict.fromkeys(errors, 1.0)
@@ -205,8 +219,8 @@ class Search:
 
     def _relaxed(self, base: Choices, weighed: Weighed, goal: float) -> tuple[Choices, Choices | None]:
         """A better base to add bits to, or the model that needs none. Only the layers that gain most slow down."""
-        candidates, ranked = self.candidates, weighed.by_harm_per_byte()
-        for level in self.tester.format.relaxations(self.tester.target, base.mode):
+        candidates, ranked = self.candidates, [name for name in weighed.by_harm_per_byte() if name not in base.bits]
+        for level in self._relaxations(base):
             path = [
                 base.model_copy(update={"relaxed": base.relaxed | dict.fromkeys(ranked[:count], level)})
                 for count in range(len(ranked) + 1)
