@@ -1,12 +1,12 @@
 """Describe whatever is at a URL, and what would stand in the way of releasing it."""
 
-import json
 import posixpath
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from coldchain.core.errors import ColdchainError
 from coldchain.core.records import Record, Signature, Snapshot, TensorSpec, Traced, Verdict
@@ -19,10 +19,13 @@ from coldchain.sources.tensorflow import GraphDefFrontend, KerasFrontend, SavedM
 from coldchain.sources.tensorflow.frontends import TensorFlowFrontend
 from coldchain.store.filesystems import open_url
 from coldchain.store.home import scratch
+from coldchain.targets.base import Format
 from coldchain.targets.registry import FORMATS
+from coldchain.targets.saved_model import SavedModel
 from coldchain.validation import bigquery_limits
 from coldchain.workers.pool import WorkerPool
 
+TENSORFLOW = SavedModel()  # the format that is a source too, and runs any of TensorFlow's ops
 BIGQUERY = "bigquery"
 HDF5 = b"\x89HDF"
 
@@ -48,23 +51,23 @@ def inspect(url: str) -> Inspection:
             return Inspection(kind="release", size=size, signatures=signatures, release=found)
         snapshot = _fetch(url, entry)
     with fetching.opened(snapshot) as path, WorkerPool() as pool:
-        if any(path.glob("saved_model.pb*")):
+        if TENSORFLOW.files_at(path):
             return pool.call("tensorflow", _saved_model, snapshot, path)
         if _is_keras(path):
             return pool.call("keras", _lone_graph, KerasFrontend(), snapshot, "Keras model")
         if path.suffix in (".pb", ".pbtxt"):
             return pool.call("tensorflow", _lone_graph, GraphDefFrontend(), snapshot, "frozen graph")
-        if converted := _converted_file(path):
-            return _converted(*converted)
+        for format in FORMATS.values():
+            if files := format.files_at(path):
+                return _converted(format, files)
         return _checkpoint(path, snapshot.size)
 
 
 def _fetch(url: str, entry: Entry) -> Snapshot:
-    """A model's main file stands for its folder. A web server lists no folder, but model.json lists its shards."""
-    if entry.name == "model.json" and url.startswith("http"):
-        shards = [name for group in json.loads(entry.read()).get("weightsManifest", []) for name in group["paths"]]
-        return fetching.download({f"model/{name}": entry.sibling(name) for name in (entry.name, *shards)})
-    if entry.name in ("saved_model.pb", "saved_model.pbtxt", "model.json"):
+    """A model's main file stands for its folder. A web server lists no folder, but that file may list the rest."""
+    for format in (each for each in FORMATS.values() if entry.name in each.stands_for_folder):
+        if url.startswith("http") and (listed := format.listed_in(entry.read())):
+            return fetching.download({f"model/{name}": entry.sibling(name) for name in (entry.name, *listed)})
         url = posixpath.dirname(url) or "."
     return fetching.fetch(url, fetching.fingerprint(url))
 
@@ -95,16 +98,6 @@ def _is_keras(path: Path) -> bool:
     )
 
 
-def _converted_file(path: Path) -> tuple[str, Path] | None:
-    """The format and main file of a TFLite or TF.js model."""
-    for file in [*sorted(path.glob("*.tflite")), *path.glob("model.json")] if path.is_dir() else [path]:
-        if _head(file)[4:8] == b"TFL3":
-            return "tflite", file
-        if file.name == "model.json":
-            return "tfjs", file
-    return None
-
-
 def _head(file: Path) -> bytes:
     with file.open("rb") as stream:
         return stream.read(64)
@@ -126,22 +119,20 @@ def _checkpoint(path: Path, size: int) -> Inspection:
     )
 
 
-def _converted(format_name: str, file: Path) -> Inspection:
-    format = FORMATS[format_name]
+def _converted(format: Format[Any], files: dict[str, Path]) -> Inspection:
     with scratch() as folder:
-        beside = [] if format_name == "tflite" else [other for other in file.parent.iterdir() if other != file]
-        for name, target in {format.main_file: file, **{other.name: other for other in beside}}.items():
-            (folder / name).symlink_to(target.absolute())
+        for name, file in files.items():
+            (folder / name).symlink_to(file.absolute())
         found = format.describe(folder)
-        obstacles = {format_name: _failures(format.examine(folder, format.options(format=format_name)))}
-        if FORMATS[format_name].warehouse:
-            obstacles[BIGQUERY] = _failures(bigquery_limits.check(format_name, folder, found.signatures, 0))
+        obstacles = {format.name: _failures(format.examine(folder, format.options(format=format.name)))}
+        if format.warehouse:
+            obstacles[BIGQUERY] = _failures(bigquery_limits.check(format.name, folder, found.signatures, 0))
         size = sum(each.stat().st_size for each in folder.iterdir() if each.is_file())
     return Inspection(kind=f"{format.title} model", size=size, obstacles=obstacles, **vars(found))
 
 
 def _saved_model(snapshot: Snapshot, folder: Path) -> Inspection:
-    found = FORMATS["saved_model"].describe(folder)
+    found = TENSORFLOW.describe(folder)
     main = sorted(found.signatures, key=lambda name: name != "serving_default")[:1]
     try:
         obstacles = _source(SavedModelFrontend(), snapshot, binding.Request(signatures=main), "SavedModel").obstacles
@@ -167,14 +158,14 @@ def _source(frontend: TensorFlowFrontend, snapshot: Snapshot, request: binding.R
     optimized = stages.optimized(conversion.model)
 
     def legalize(name: str) -> None:
-        if conversion.unread and name != "saved_model":
+        if conversion.unread and name != TENSORFLOW.name:
             raise ColdchainError(conversion.unread)
         _check(name, traced)
         stages.legalize(optimized, FORMATS[name].options(format=name))
 
     warehouse = [
         bigquery_limits.size(traced.weight_bytes),
-        bigquery_limits.operations("saved_model", conversion.ops),
+        bigquery_limits.operations(TENSORFLOW.name, conversion.ops),
         bigquery_limits.columns(signatures),
     ]
     return Inspection(

@@ -78,6 +78,7 @@ class Format(ABC, Generic[T]):
     name: ClassVar[str]
     title: ClassVar[str]
     main_file: ClassVar[str]
+    stands_for_folder: ClassVar[tuple[str, ...]] = ()  # files that people name when they mean the whole model
     warehouse: ClassVar[WarehouseImport | None] = None
     modes: ClassVar[dict[str, int]]  # bits per weight, in the order that `auto` prefers them at equal size
     calibrated_modes: ClassVar[tuple[str, ...]] = ()  # these need examples
@@ -199,6 +200,17 @@ class Format(ABC, Generic[T]):
     @abstractmethod
     def snippets(self, usage: Usage) -> list[Snippet]:
         """Code that loads and calls a published target, and runs as it is copied."""
+
+    def files_at(self, path: Path) -> dict[str, Path]:
+        """The files of the model at a path, as `describe` names them. Empty if it is not in this format."""
+        folder = path if path.is_dir() else path.parent
+        mains = [folder / name for name in self.stands_for_folder]
+        found = any(map(Path.exists, mains)) if path.is_dir() else path in mains
+        return {file.name: file for file in folder.iterdir()} if found else {}
+
+    def listed_in(self, main_file: bytes) -> list[str]:
+        """The other files, if the main one names them."""
+        return []
 
     @abstractmethod
     def describe(self, folder: Path) -> Description:

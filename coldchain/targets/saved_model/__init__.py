@@ -32,6 +32,7 @@ class SavedModel(Format[SavedModelTarget]):
     name = "saved_model"
     title = "SavedModel"
     main_file = "saved_model.pb"
+    stands_for_folder = (main_file, "saved_model.pbtxt")
     # A compiled JAX program, calls into Python, and ops of other libraries, which carry a namespace.
     warehouse = WarehouseImport("TENSORFLOW", foreign_ops=r"Xla.*|.*PyFunc.*|.*>.*", limits_memory=True)
     modes: ClassVar[dict[str, int]] = {"int8": 8, "float16": 16, "none": 32}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -22,6 +23,7 @@ class TFJS(Format[TFJSTarget]):
     name = "tfjs"
     title = "TF.js"
     main_file = "model.json"
+    stands_for_folder = (main_file,)
     modes: ClassVar[dict[str, int]] = {"uint8": 8, "uint16": 16, "float16": 16, "none": 32}
     options = TFJSTarget
 
@@ -91,6 +93,9 @@ class TFJS(Format[TFJSTarget]):
         backend, files = next(iter(usage.runtimes), None), reading.file_names(usage.signatures)
         code = render("tfjs/snippet.jinja", usage, backend=backend, files=files, held=dtypes.narrow)
         return [Snippet("JavaScript", code)]
+
+    def listed_in(self, main_file: bytes) -> list[str]:
+        return [name for group in json.loads(main_file).get("weightsManifest", []) for name in group["paths"]]
 
     def describe(self, folder: Path) -> Description:
         from coldchain.targets.tfjs import reading

@@ -134,6 +134,13 @@ class TFLite(Format[TFLiteTarget]):
 
         return snippets(usage)
 
+    def files_at(self, path: Path) -> dict[str, Path]:
+        for file in sorted(path.glob("*.tflite")) if path.is_dir() else [path]:
+            with file.open("rb") as stream:
+                if stream.read(8)[4:] == b"TFL3":
+                    return {MAIN_FILE: file}
+        return {}
+
     def describe(self, folder: Path) -> Description:
         from coldchain.targets.tflite.describing import describe
 
