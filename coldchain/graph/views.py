@@ -142,7 +142,8 @@ def _sizes(view: View, reshaped: Value) -> list[int] | None:
 
 
 def _broadcast(view: View, step: Value) -> View | None:
-    axes, dynamic = [[] for _ in range(step.rank - len(view.axes))] + view.axes, dict(view.dynamic)
+    axes: list[list[Piece]] = [*([] for _ in range(step.rank - len(view.axes))), *view.axes]
+    dynamic = dict(view.dynamic)
     for axis, (size, told) in enumerate(zip(step.shape, _told(step), strict=True)):
         own = math.prod(piece.size for piece in axes[axis])
         if own == 1 and size:

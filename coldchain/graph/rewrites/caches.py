@@ -162,7 +162,7 @@ def reshape_before_update(node: Node) -> Value | None:
     """A layer's part loses its axis of size 1 as it is read, where that takes no second copy."""
     x = node.inputs[0]
     update = _reshaped_update(node.output) if rewriting.used_once(x) and node.output.rank < x.rank else None
-    return update and update.built()
+    return update.built() if update else None
 
 
 def _reshaped_update(x: Value) -> Update | None:
@@ -194,8 +194,10 @@ def fixed_update_as_concat(node: Node) -> Value | None:
     x, surroundings = update.target, []
     for axis, part, size in cut:
         assert part and size
-        sides = [[blocks.along(x, axis, side)] if side else [] for side in (range(part.start), range(part.stop, size))]
-        surroundings.append((axis, *sides))
+        before, after = (
+            [blocks.along(x, axis, side)] if side else [] for side in (range(part.start), range(part.stop, size))
+        )
+        surroundings.append((axis, before, after))
         x = blocks.along(x, axis, part)
     x = update.block
     for axis, before, after in reversed(surroundings):
