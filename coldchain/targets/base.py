@@ -181,6 +181,10 @@ class Format(ABC, Generic[T]):
     def examine(self, folder: Path, target: T) -> list[Verdict]:
         """Gates that only read the files: they are whole, and their scales and zero points are sane."""
 
+    def most_examples(self, runtime: str, traced: Traced) -> int | None:
+        """For a runtime that is too slow to run them all. Never for the first."""
+        return None
+
     def has_limits(self, target: T) -> bool:
         """Whether its devices have narrower numbers or smaller tensors than the runtime that it is validated in."""
         return False

@@ -170,13 +170,14 @@ def latency(evidence: Evidence) -> Verdict | None:
 
 
 def _share(evidence: Evidence, gate: str, least: float | None, hits: str, among: str, truth: str) -> Verdict | None:
-    total = min(sum(getattr(score, among) for score in seen.scores) for seen in evidence.observations)
+    whole = [seen for seen in evidence.observations if len(seen.scores) == len(evidence.observations[0].scores)]
+    total = min(sum(getattr(score, among) for score in seen.scores) for seen in whole)
     if least is None and not (total and gate == "accuracy"):
         return None
     if not total:
         detail = f"min_{gate} needs an output of ids, or with classes on its last axis, and {truth} for each row of it."
         return Verdict(gate=gate, passed=False, detail=detail)
-    count = min(sum(getattr(score, hits) for score in seen.scores) for seen in evidence.observations)
+    count = min(sum(getattr(score, hits) for score in seen.scores) for seen in whole)
     measured = f"The top class is {truth} on {count} of {total} rows ({count / total:.1%})"
     if least is None or count / total >= least:
         return Verdict(gate=gate, passed=True, detail=f"{measured}.")

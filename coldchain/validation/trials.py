@@ -81,8 +81,8 @@ class TargetTester:
         key = digest_of(files, runtime)
         if key not in self._observed:
             with blobs.checkout(files) as folder:
-                module = self.format.runtime_module
-                self._observed[key] = self._run(folder, runtime, self.cases, module or "plain", fresh=bool(module))
+                module, cases = self.format.runtime_module, self._cases_for(runtime)
+                self._observed[key] = self._run(folder, runtime, cases, module or "plain", fresh=bool(module))
         return self._observed[key]
 
     def try_out(self, folder: Path, cases: Sequence[Case]) -> Observation:
@@ -97,6 +97,13 @@ class TargetTester:
             except MemoryCapError:
                 self.all_ran = False
                 return None
+
+    def _cases_for(self, runtime: str) -> list[Case]:
+        """The first of each entry point, since a call with `state` needs those before it."""
+        if (most := self.format.most_examples(runtime, self.traced)) is None:
+            return self.cases
+        by_entry = ([case for case in self.cases if case.example.entry == entry] for entry in self.traced.signatures)
+        return sorted((case for cases in by_entry for case in cases[:most]), key=lambda case: case.number)
 
     def _run(self, folder: Path, runtime: str, cases: Sequence[Case], kind: str, fresh: bool) -> Observation:
         with self.pool.borrow(kind, use_up=fresh) as worker:

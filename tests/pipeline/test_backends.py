@@ -59,3 +59,15 @@ def test_a_gate_names_the_users_line(project):
     (project.folder / "helper.py").write_text("import jax.numpy as jnp\n\ndef activation(x):\n    return jnp.sin(x)\n")
     error = project.run("targets={mcu: {format: tflite, backends: [micro]}}").error
     assert f"SIN from step `sin` at {project.folder / 'helper.py'}:4" in error
+
+
+@pytest.mark.slow
+def test_the_gpu_runs_some_examples_and_the_browser_all(project):
+    x = np.random.default_rng(1).standard_normal((40, 160), np.float32)
+    np.savez(project.folder / "examples.npz", x=x, y=project.answer(x).argmax(-1))
+    assert project.run("targets={web: {format: tflite, backends: [gpu, browser], min_accuracy: 1}}").error is None
+    target = live(project)[1]["web"]
+    rows = {each["runtime"]: each["labelled"] for each in target["measurements"]}
+    assert rows == {"litert": 40, "gpu": 32, "browser": 40}
+    assert "within 65,504" in gates(target)["float16"]
+    assert all(each["memory"] > 100_000 for each in target["measurements"] if each["runtime"] == "browser")

@@ -39,7 +39,7 @@ def _chosen(name: str, given: Mapping[str, int], needed_by: str | None, traced: 
     if needed_by:
         inner = {size for spec in specs for size in (spec.shape or ())[1:]}
         batches = {batch_dimension(signature) for signature in traced.signatures.values()}
-        batches |= {spec.shape[0] for spec in specs if spec.shape and len(spec.shape) > 1 and "batch" in spec.shape}
+        batches.add("batch")
         fixed = {word: 1 for word in words if word in batches and word not in inner} | fixed
         if left := [word for word in words if word not in fixed]:
             raise ConfigError(

@@ -116,6 +116,10 @@ class TFLite(Format[TFLiteTarget]):
 
         return [overflow.check(folder / MAIN_FILE, calls)]
 
+    def most_examples(self, runtime: str, traced: Traced) -> int | None:
+        """Rendering in software is far slower than the CPU, which has run them all."""
+        return (32 if traced.weight_bytes < 5_000_000 else 4) if runtime == "gpu" else None
+
     def has_limits(self, target: TFLiteTarget) -> bool:
         return target.profile.float16
 

@@ -155,7 +155,7 @@ class IntegerOnlyCopy(IntegerCopy):
                 taken = {x: _no_finer_than(grid, float(result.scales[0])) for x, grid in taken.items()}
         operands = [self._on(x, taken[x], dtype) if x in taken else self._plain(x) for x in node.inputs]
         options = {"potScaleInt16": False} if dtype == "int16" and node.op in ("tfl.ADD", "tfl.SUB") else {}
-        return _made(node, operands, result, dtype, **options)
+        return _made(node, operands, result, dtype, "", **options)
 
     def _own(self, value: Value, dtype: str = "int8") -> Grid | None:
         """The grid that a value has, or would get, in this type."""

@@ -61,10 +61,11 @@ class Chromium:
         return reply["result"].get("value")
 
     def process_id(self, kind: str) -> int:
-        """Of the "GPU" or "browser" process."""
+        """Of the "GPU" or "renderer" process that has worked most: Chromium keeps spare renderers."""
         page, self._page = self._page, {}
         processes = self.command("SystemInfo.getProcessInfo")["processInfo"]
         self._page = page
+        processes.sort(key=lambda each: -each["cpuTime"])
         return next((int(each["id"]) for each in processes if each["type"] == kind), self._child.process.pid)
 
     def close(self) -> None:
