@@ -98,7 +98,7 @@ class InChromium(Session):
     @property
     def pid(self) -> int:
         """Textures lie in the GPU process."""
-        return self._browser.process_id("GPU")
+        return self._browser.gpu_process()
 
     def exchange(self, request: dict[str, Any]) -> Any:
         return self._browser.evaluate(f"session.answer(JSON.parse({json.dumps(json.dumps(request))}))")

@@ -34,7 +34,7 @@ class LiteRTJS(Runtime):
 
     @property
     def pid(self) -> int:
-        return self._browser.process_id("GPU" if self.backend == "gpu" else "renderer")
+        return self._browser.gpu_process() if self.backend == "gpu" else self._browser.page_process()
 
     def load(self, folder: Path) -> None:
         if self._has_failed:  # an abort leaves the wasm module in no known state

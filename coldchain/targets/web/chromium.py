@@ -6,6 +6,8 @@ import shutil
 import tempfile
 from typing import Any
 
+import psutil
+
 from coldchain.core.errors import ColdchainError, TransientError
 from coldchain.targets.web.pipes import Child
 
@@ -27,6 +29,13 @@ def find(backend: str) -> str:
         f"The {backend} backend is validated in Chromium, which is not on the PATH. "
         f"Install it (`apt install chromium`), or take `{backend}` out of `backends`."
     )
+
+
+def _resident(pid: int) -> int:
+    try:
+        return psutil.Process(pid).memory_info().rss
+    except psutil.NoSuchProcess:  # a spare renderer may end at any time
+        return 0
 
 
 class Chromium:
@@ -60,13 +69,21 @@ class Chromium:
             raise TransientError(f"A script failed in Chromium: {reply['result'].get('description')}")
         return reply["result"].get("value")
 
-    def process_id(self, kind: str) -> int:
-        """Of the "GPU" or "renderer" process that has worked most: Chromium keeps spare renderers."""
+    def gpu_process(self) -> int:
+        return next(iter(self._processes("GPU")), self._child.process.pid)
+
+    def page_process(self) -> int:
+        """Chromium has several renderers and does not say which is the page's. It is the one that grows with it."""
+        renderers = self._processes("renderer")
+        before = {renderer: _resident(renderer) for renderer in renderers}
+        self.evaluate("void (window.ballast ??= []).push(new Uint8Array(2 ** 26).fill(1))")
+        return max(renderers, key=lambda renderer: _resident(renderer) - before[renderer])
+
+    def _processes(self, kind: str) -> list[int]:
         page, self._page = self._page, {}
         processes = self.command("SystemInfo.getProcessInfo")["processInfo"]
         self._page = page
-        processes.sort(key=lambda each: -each["cpuTime"])
-        return next((int(each["id"]) for each in processes if each["type"] == kind), self._child.process.pid)
+        return [int(each["id"]) for each in processes if each["type"] == kind]
 
     def close(self) -> None:
         self._child.close()
