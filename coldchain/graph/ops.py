@@ -36,12 +36,14 @@ def emit(op: str, inputs: Sequence[Value], dtype: str, shape: Shape | None, /, *
 def rebuilt(node: Node, inputs: Sequence[Value], shape: Shape | None = None, /, **attrs: Any) -> Node:
     """A node like this one, on other operands or as another `op`. It keeps its attributes, but for a change of dialect.
 
-    It also keeps its results, but for a new `shape`. An elementwise op's follows from its operands.
+    It also keeps its results, but for a new `shape`. Types, and an elementwise op's shape, follow from the operands.
     """
     op = attrs.pop("op", node.op)
     if shape is None and op == node.op and op in ELEMENTWISE and _shapes_of(inputs) != _shapes_of(node.inputs):
         shape = shapes.broadcast(*inputs)
-    results = [(value.dtype, value.inferred_shape if shape is None else shape) for value in node.outputs]
+    typed_by = OPS[op].dtype if op in OPS else None
+    dtype = inputs[typed_by].dtype if isinstance(typed_by, int) else None
+    results = [(dtype or out.dtype, out.inferred_shape if shape is None else shape) for out in node.outputs]
     kept = node.attrs if dialect(op) == dialect(node.op) else {}
     copy = Node(op, inputs, results, kept | attrs, node.name)
     copy.guarded = node.guarded
