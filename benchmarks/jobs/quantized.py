@@ -36,7 +36,6 @@ RECIPES = [
     ("block", "GPTQ"),
 ]
 MOST_SLOWDOWN = 1.15
-SAME_SIZE = 1.02  # the weights take as many bytes, and factors and rotations a few more
 MOST_SECONDS, MOST_MEMORY = 300, 4e9
 
 
@@ -136,8 +135,8 @@ def four_bits(bench: Bench, name: str) -> Iterator[Row]:
     lenient = {"max_error": 10}
     plain = row("coldchain `dynamic`, plain", released(plain={"quantize": "dynamic", **lenient}) / "plain")
     folder = released(
-        careful={"quantize": "fit", "max_size": round(SAME_SIZE * plain["MB"] * MB), **lenient},
-        fit={"quantize": "fit", "max_size": round(SAME_SIZE * best["MB"] * MB), **lenient},
+        careful={"quantize": "fit", "max_size": round(plain["MB"] * MB), **lenient},
+        fit={"quantize": "fit", "max_size": round(best["MB"] * MB), **lenient},
         int4={"quantize": "int4", "mixed_precision": False, **lenient},
     )
     ours = row("coldchain `fit`", folder / "fit")
