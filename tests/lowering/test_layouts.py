@@ -42,21 +42,28 @@ def step(rng, x):
             result = "".join(rng.permutation([*labels[1:], "z"]))
             return jnp.tanh(jnp.einsum(f"{labels},{other.replace(labels[-1], 'z')}->{result}", x, y) / 8)
         case 12 if x.ndim > 3:
-            return x - x.mean([*range(1, x.ndim - 2), x.ndim - 1], keepdims=True)
+            return x + x.mean([*range(1, x.ndim - 2), x.ndim - 1], keepdims=True)
     return x * 0.75
 
 
+SHAPES = ["2, 4, 6", "1, 4, 2, 6", "b, 4, 6", "b, 4, t, 2"]
+
+
 def program(seed):
-    def run(x):
+    def steps(x):
         rng = np.random.default_rng(seed)
         for _ in range(10):
             x = step(rng, x)
         return x
 
+    def run(x):
+        """The steps depend on which sizes are dynamic, so JAX's own answer comes from a trace with the same ones."""
+        symbolic = jax.export.symbolic_shape(SHAPES[seed % 4])
+        if list(map(str, x.shape)) == list(map(str, symbolic)):
+            return steps(x)
+        return jax.export.export(jax.jit(steps))(jax.ShapeDtypeStruct(symbolic, x.dtype)).call(x)
+
     return run
-
-
-SHAPES = ["2, 4, 6", "1, 4, 2, 6", "b, 4, 6", "b, 4, t, 2"]
 
 
 @pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(16, 160, 16))])
