@@ -64,7 +64,7 @@ def test_an_embedding_gathers_straight_from_its_table():
 
 
 def test_nodes_are_named_after_their_layers():
-    assert [node.name for node in layer(nn.Dense(3), IMAGE).nodes() if node.op == "MatMul"] == ["Dense"]
+    assert [node.name for node in layer(nn.Dense(3), IMAGE).nodes() if node.op == "MatMul"] == ["Dense/dot_general"]
 
 
 def test_a_broadcast_is_never_expanded():
@@ -149,7 +149,7 @@ def test_a_fingerprint_follows_all_that_decides_the_answers():
 def test_a_fingerprint_is_the_same_in_another_process_and_on_other_lines():
     program = """
 import jax, jax.numpy as jnp
-from coldchain import lowering
+from coldchain.sources.jax import lowering
 def model(x):
     y = jax.checkpoint(jax.nn.relu)(x).at[0].add(jax.random.normal(jax.random.key(0)))
     return jax.lax.scan(lambda c, r: (c + r, c), 0.0, jnp.linalg.solve(jnp.outer(y, y), y))

@@ -60,7 +60,7 @@ def call(folder, inputs, entry="serving_default"):
 def storage(request, monkeypatch):
     support.started("tensorflow")
     if request.param == "variables":
-        monkeypatch.setattr("coldchain.targets.saved_model.writing.INLINE_LIMITS", {"constants": 0})
+        monkeypatch.setattr("coldchain.targets.saved_model.writing.INLINE_LIMITS", {"constants": 0, "variables": 0})
         monkeypatch.setattr("coldchain.targets.saved_model.variables.SHARD_BYTES", 1)
         monkeypatch.setattr("coldchain.graph.ops.LARGE_BYTES", 16 * 1024)
     return request.param

@@ -7,18 +7,17 @@ from coldchain.graph import constants, ops, rewriting
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewrites.ranks import LOWERERS, limit_ranks
 from coldchain.graph.rewriting import Rewrite, rewrite
-from coldchain.graph.table import BROADCASTING
+from coldchain.graph.table import BROADCASTING, Trait, having
 from coldchain.quantization.weights import tied_tables
 
 # TensorFlow's CPU kernels are compiled for these ranks.
 HIGHEST_RANKS = {**dict.fromkeys(LOWERERS, 8), **dict.fromkeys((*BROADCASTING, "BroadcastTo"), 5), "Pad": 6, "PadV2": 6}
 HIGHEST_RANKS |= {"MirrorPad": 5, "ArgMax": 7, "ArgMin": 7, "BatchMatMulV2": 5}
-ORDERINGS = ("Less", "LessEqual", "Greater", "GreaterEqual")
-PARTIAL = ("Sqrt", "Rsqrt", "Log", "Log1p", "Acos", "Acosh", "Asin", "Atanh")  # NaN outside their domain
+ORDERINGS, PARTIAL = having(Trait.ORDERING), having(Trait.PARTIAL)
 
 
 def legalize(model: Model) -> None:
-    rewriting.apply(model, [*limit_ranks(HIGHEST_RANKS), share_tied_tables(model)])
+    rewriting.apply(model, [*limit_ranks(HIGHEST_RANKS), share_tied_tables(model), depthwise_as_groups])
     rewriting.apply(model, [use_bias_add, shield_arg_extremum, shield_extremum, shield_negated_ordering])
     for graph in model.entries.values():
         if graph.effects:  # a signature runs only what its outputs need
@@ -41,6 +40,15 @@ def _after(effects: list[Node], value: Value) -> Value:
     result = ops.emit("Identity", [value], value.dtype, value.inferred_shape)
     result.node.after = list(effects)
     return result
+
+
+@rewrite("DepthwiseConv2dNative")
+def depthwise_as_groups(node: Node) -> Value | None:
+    """TensorFlow's depthwise kernel takes only equal strides. A convolution with a group for each channel takes any."""
+    x, kernel = node.inputs
+    if len(set(node.attrs["strides"][1:3])) == 1 or kernel.fixed_shape is None:
+        return None
+    return ops.rebuilt(node, [x, ops.reshape(kernel, [*kernel.fixed_shape[:2], 1, -1])], op="Conv2D").output
 
 
 @rewrite("AddV2")

@@ -107,7 +107,8 @@ def name_of(step: Step) -> str:
     """Its layer or function, then its primitive. Not its line, or a new comment would make a new release."""
     *_, outermost = step.callers()
     place = step.scope or str(outermost.params.get("name", outermost.name))
-    return place if place == step.name else f"{place}/{step.name}"
+    primitive = next((each.name for each in step.callers() if each.name != "coldchain_op"), step.name)
+    return place if place == primitive else f"{place}/{primitive}"
 
 
 def _numbered(prefix: str, items: Sequence[Lowered]) -> dict[str, Value]:
