@@ -87,11 +87,15 @@ def run(runners: Sequence[Runner]) -> None:
             await asyncio.sleep(0.1)
         await asyncio.gather(*(runner.astop() for runner in runners))
 
-    async def until_stopped() -> None:
-        running = asyncio.gather(*(runner.start() for runner in runners), stop())
-        await asyncio.sleep(0)  # each runner takes SIGTERM for itself as it starts
+    def listen() -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, asked.set)
+
+    async def until_stopped() -> None:
+        listen()  # a runner's first step takes long enough for Ctrl-C to come within it
+        running = asyncio.gather(*(runner.start() for runner in runners), stop())
+        await asyncio.sleep(0)  # each runner takes SIGTERM for itself as it starts
+        listen()
         await running
 
     asyncio.run(until_stopped())

@@ -37,6 +37,7 @@ def publish(step: Step, candidate: Candidate) -> Published | None:
 
 def _mend(config: Config) -> None:
     """Ctrl-C, a cancel or a timeout kills the worker, but not the BigQuery job that it started."""
-    deadline.set(time.monotonic() + MENDING_SECONDS)
+    outside = deadline.set(time.monotonic() + MENDING_SECONDS)
     with suppress(ColdchainError), WorkerPool() as pool:
         pool.call("plain", switching.mend, config)
+    deadline.reset(outside)  # or the next model of this thread would find its time used up

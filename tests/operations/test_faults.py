@@ -78,11 +78,12 @@ def test_a_worker_killed_in_every_stage_costs_one_attempt_of_each(project):
 
 
 def test_killed_runs_leave_the_live_release_and_their_finished_stages(project):
+    of_other_tests = set(home("scratch").iterdir())
     for stage, step in [("convert", 1), ("validate", 0), ("publish", 6)]:
         kill_run_in(project, stage, step)
     assert computed(project.run()) == {"publish"}
     assert_finished(project)
-    assert not list(home("scratch").iterdir())
+    assert set(home("scratch").iterdir()) <= of_other_tests
 
 
 @pytest.mark.slow
