@@ -81,7 +81,7 @@ def part_by_part(node: Node) -> Replacement:
     if node.output.dtype not in PART_TYPES:
         return real.outputs
     for value in (*real.outputs, *imag.outputs):
-        value.dtype = PART_TYPES[value.dtype]
+        value.dtype = PART_TYPES[node.output.dtype]
     return [_joined(Parts(*parts), old) for *parts, old in zip(real.outputs, imag.outputs, node.outputs, strict=True)]
 
 
