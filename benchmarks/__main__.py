@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.bench import Bench, Job, targets
-from benchmarks.jobs import browser, interfaces, marks, published, quantized, running, scale
+from benchmarks.jobs import browser, devices, interfaces, marks, published, quantized, running, scale
 from benchmarks.measuring import ROOT, SAMPLE_SECONDS, CommandError
 from benchmarks.report import Row, markdown
 
@@ -41,6 +41,7 @@ def all_jobs(modes: list[str] | None) -> dict[str, Job]:
         "running": running.JOBS,
         "quantized": quantized.JOBS,
         "browser": browser.JOBS,
+        "devices": devices.JOBS,
         "3gb": scale.OVER_2GB,
         "growth": scale.GROWTH,
         "interfaces": interfaces.JOBS,

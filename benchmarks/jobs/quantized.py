@@ -26,7 +26,7 @@ from benchmarks.stock.models import Arrays, started
 from coldchain.validation import measure as errors
 
 TABLE = "Error at a given size"
-EXAMPLES, UNSEEN = {"resnet18": 16, "minilm": 256}, 16
+EXAMPLES, UNSEEN = {"resnet18": 16, "minilm": 256}, {"resnet18": 16, "minilm": 64}
 SENTENCE_TOKENS = 32
 RECIPES = [
     ("channel", "min_max_uniform_quantize"),
@@ -97,7 +97,7 @@ def sentences(count: int, seed: int) -> Arrays:
     from examples.minilm.sentences import tokenize
 
     prose = " ".join(" ".join(topics.values()).split())
-    found = sorted(set(re.findall(r"(?<=\. )[A-Z][a-z ,]{30,110}\.", prose)))
+    found = sorted(set(re.findall(r"(?<=\. )[A-Z][\w ,()-]{30,140}\.", prose)))
     np.random.default_rng(0).shuffle(found)
     rows = tokenize(found)
     return {name: array[seed % 2 :: 2][:count, :SENTENCE_TOKENS] for name, array in rows.items()}
@@ -106,7 +106,7 @@ def sentences(count: int, seed: int) -> Arrays:
 def four_bits(bench: Bench, name: str) -> Iterator[Row]:
     """The peer gets our float file, and the best of its recipes sets the mark."""
     workload = replace(bench.workload(name), inputs=sentences) if name == "minilm" else bench.workload(name)
-    calls, want = workload.unseen(UNSEEN)
+    calls, want = workload.unseen(UNSEEN[name])
 
     def released(**targets: dict[str, Any]) -> Path:
         options = {key: {"format": "tflite", **target} for key, target in targets.items()}

@@ -26,16 +26,21 @@ def call_of(workload: Workload, seed: int) -> Path:
     return path
 
 
-def released(bench: Bench, workload: Workload, mode: str) -> Path:
-    """With every weight in the mode's type, as on the official route. So there is no search, and a wide budget."""
+def call_config(bench: Bench, workload: Workload) -> dict[str, Any]:
+    """All but `targets` and `publish`, with one whole call as the example."""
     example = dict(np.load(call_of(workload, 1)))
     np.savez(bench.scratch / "examples.npz", allow_pickle=False, **{name: x[None] for name, x in example.items()})
-    config = {
+    return {
         "name": workload.name,
         "source": {"checkpoint": str(workload.checkpoint), "model": workload.reference},
         "inputs": {name: {"shape": list(x.shape), "dtype": x.dtype.name} for name, x in example.items()},
         "examples": str(bench.scratch / "examples.npz"),
     }
+
+
+def released(bench: Bench, workload: Workload, mode: str) -> Path:
+    """With every weight in the mode's type, as on the official route. So there is no search, and a wide budget."""
+    config = call_config(bench, workload)
     lenient = {} if mode == "none" else {"mixed_precision": False, "max_error": 1, "min_agreement": 0}
     bench.ours(bench.write_config(config, targets("tflite", [mode], **lenient)), server=False)
     return bench.released(workload.name) / f"tflite-{mode}"

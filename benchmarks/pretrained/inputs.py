@@ -61,6 +61,10 @@ def speech(repository: str, seed: int) -> Iterator[Arrays]:
         yield {"features": features[None], "tokens": np.array([TRANSCRIBE + words], np.int32)}
 
 
+def sounds(repository: str, seed: int) -> Iterator[Arrays]:
+    return ({"features": call["features"]} for call in speech(repository, seed))
+
+
 def _prose(seed: int) -> list[str]:
     """Even and odd seeds share no paragraph."""
     found = {" ".join(part.split()) for topic in topics.values() for part in topic.split("\n\n")}

@@ -104,13 +104,17 @@ def dinov2(weights: Mapping[str, Array], image: Array) -> dict[str, Array]:
     return {"last_hidden_state": x, "pooler_output": x[:, 0]}
 
 
-def whisper(weights: Mapping[str, Array], features: Array, tokens: Array) -> Array:
-    encoder, decoder = Weights(weights, "model.encoder."), Weights(weights, "model.decoder.")
+def whisper_encoder(weights: Mapping[str, Array], features: Array) -> Array:
+    encoder = Weights(weights, "model.encoder.")
     heard = gelu(encoder.convolve("conv1", features.mT, 1, [(1, 1)]))
     heard = gelu(encoder.convolve("conv2", heard, 2, [(1, 1)])) + encoder["embed_positions.weight"]
     for block in encoder.blocks("layers"):
         heard = _speech_mlp(block, _speech_attention(block, "self_attn", heard))
-    heard = encoder.norm("layer_norm", heard, 1e-5)
+    return encoder.norm("layer_norm", heard, 1e-5)
+
+
+def whisper(weights: Mapping[str, Array], features: Array, tokens: Array) -> Array:
+    heard, decoder = whisper_encoder(weights, features), Weights(weights, "model.decoder.")
     x = decoder["embed_tokens.weight"][tokens] + decoder["embed_positions.weight"][: tokens.shape[1]]
     for block in decoder.blocks("layers"):
         x = _speech_attention(block, "self_attn", x, causal=True)

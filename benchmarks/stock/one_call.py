@@ -6,6 +6,7 @@ Prints its latency and memory as JSON, and leaves its outputs in FOLDER/answer.n
 import json
 import statistics
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -25,4 +26,6 @@ if __name__ == "__main__":
             seconds.append(model.seconds)
         memory = resident(model.pid, "VmHWM") - before
     np.savez(folder / "answer.npz", allow_pickle=False, **outputs)
-    print(json.dumps({"latency": statistics.median(seconds[1:] or seconds), "memory": memory}))
+    # By pairs: malloc hands large outputs' pages back on every other call, so single calls have two typical times.
+    pairs = [statistics.mean(pair) for pair in pairwise(seconds[1:])]
+    print(json.dumps({"latency": statistics.median(pairs or seconds[-1:]), "memory": memory}))

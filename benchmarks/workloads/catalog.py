@@ -114,6 +114,7 @@ def _smollm2(entry: str, folder: Path) -> Workload:
             return {"tokens": tokens[:, :128]}
         cache = jax.jit(model.prompt)(weights(), tokens[:, :128])
         state = {name: np.asarray(cache[f"new_{name}"]) for name in ("keys", "values")}
+        state = {name: array[:, 0] for name, array in state.items()} if entry == "flat_step" else state
         return {"tokens": tokens[:, 128:129], "start": np.array(128, np.int32), **state}
 
     return Workload(f"smollm2_{entry}", getattr(model, entry), f"{model.__file__}:{entry}", weights, inputs, folder)
@@ -130,5 +131,5 @@ def _from_hub(repository: str) -> Callable[[], Arrays]:
 PRETRAINED: dict[str, Callable[[Path], Workload]] = {
     "resnet18": _resnet18,
     "minilm": _minilm,
-    **{f"smollm2_{entry}": partial(_smollm2, entry) for entry in ("prompt", "step")},
+    **{f"smollm2_{entry}": partial(_smollm2, entry) for entry in ("prompt", "step", "flat_step")},
 }

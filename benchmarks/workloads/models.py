@@ -92,6 +92,18 @@ class Encoder(nn.Module):
         return jnp.mean(x, axis=1)
 
 
+class Unrolled(nn.Module):
+    """A large graph with few weights."""
+
+    layers: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for _ in range(self.layers):
+            x += jnp.tanh(nn.Dense(x.shape[-1])(x)) / 8
+        return x
+
+
 class Architecture(NamedTuple):
     module: nn.Module
     shape: tuple[int, ...]  # of one input, without the batch axis
@@ -106,6 +118,7 @@ ARCHITECTURES = {
     "encoder_1x": Architecture(Encoder(layers=2, width=512, heads=8, vocabulary=8192), (16,)),
     "encoder_wide": Architecture(Encoder(layers=2, width=1936, heads=8, vocabulary=8192), (16,)),
     "encoder_deep": Architecture(Encoder(layers=20, width=512, heads=8, vocabulary=8192), (16,)),
+    "unrolled": Architecture(Unrolled(layers=2000), (2, 2, 16)),
     **{
         f"cnn_{n}": Architecture(ConvNet((8 + n, 32 + 2 * n, 48)[: 1 + n % 3], hidden=64 + 4 * n), (28, 28, 1))
         for n in range(20)

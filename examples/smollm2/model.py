@@ -33,6 +33,12 @@ def step(weights: Tensors, tokens: jax.Array, start: jax.Array, keys: jax.Array,
     return {"logits": x[:, -1] @ _table(weights).T, "new_keys": keys, "new_values": values}
 
 
+def flat_step(weights: Tensors, tokens: jax.Array, start: jax.Array, keys: jax.Array, values: jax.Array) -> Tensors:
+    """The same with a cache of [layer, position, head, feature], since a GPU takes no more than four axes."""
+    outputs = step(weights, tokens, start, keys[:, None], values[:, None])
+    return outputs | {name: outputs[name][:, 0] for name in ("new_keys", "new_values")}
+
+
 def _table(weights: Tensors) -> jax.Array:
     return weights["model.embed_tokens.weight"].astype(jnp.float32)
 

@@ -66,6 +66,11 @@ CASES = {
     "softmaxes": (lambda x, v: (jax.nn.log_softmax(x), jax.nn.softmax(v)), floats(3, 8), floats(9)),
     "extremes": (lambda x: (x.argmin(0), *jax.lax.top_k(x, 3)), floats(5, 8)),
     "gathers": (lambda x, i: (x[:, ints(3, 1, 1)], (i > 0).cumsum()), floats(2, 5, 8), ints(1, 0, 2)),
+    "normalized image": (lambda x: stem((x - 1) / np.float32([0.2, 0.3, 0.4])), floats(1, 8, 8, 3)),
+    "three channels": (
+        lambda x: [stem(1 + y) for y in (x / (x + 9), jnp.log(x * x), jax.lax.rsqrt(x * x), (x * x) ** -0.3)],
+        floats(1, 8, 8, 3),
+    ),
     "angles": (lambda x: (jnp.sin(x), jnp.cos(x * 1024)), floats(5, 8)),
 }
 

@@ -25,6 +25,7 @@ from coldchain.targets.tflite.rewrites import (
     indexing,
     int64,
     integral,
+    lanes,
     large_images,
     lists,
     partitions,
@@ -75,6 +76,8 @@ def legalize(model: Model, profile: Profile) -> None:
         tidying += integral.REWRITES
     elif not profile.float16:  # which ends long before what is guarded against begins
         extremes.guard(model, profile.gpu)
+    if profile.gpu:
+        lanes.keep_finite(model)
     to_builtins = [
         *tidying,
         *(gpu.NEEDED if profile.gpu else ()),
