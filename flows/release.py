@@ -37,6 +37,7 @@ from coldchain.tasks.publish import publish as publish_stage
 from coldchain.tasks.quantize import quantize
 from coldchain.tasks.validate import run_source, validate
 from coldchain.validation.trials import TargetTester
+from coldchain.workers.pool import beside
 
 
 def build(run: Run) -> Candidate:
@@ -44,7 +45,7 @@ def build(run: Run) -> Candidate:
     targets = run.config.targets
     formats = dict.fromkeys(target.format for target in targets.values())
     for install in filter(None, (FORMATS[format].first_use() for format in formats)):
-        run.beside(partial(run.pool.call, "plain", install))  # if it fails, validate tries again and says why
+        beside(partial(run.pool.call, "plain", install))  # if it fails, validate tries again and says why
 
     snapshot = fetch(run)
     assets = fetch_assets(run) if run.config.assets else {}
@@ -54,31 +55,33 @@ def build(run: Run) -> Candidate:
     views = {
         name: run.pool.call("plain", fixing.refitted, traced, own) if own else traced for name, own in sizes.items()
     }
-    answers = run.beside(lambda: _answers(run, snapshot, [traced, *views.values()]))
+    answers = beside(lambda: _answers(run, snapshot, [traced, *views.values()]))
     frozen = freeze(run, converted)
     optimized = _optimized(run, snapshot, frozen, converted, traced, sizes)
     if not run.writes_with_tensorflow:
         run.pool.rest(graph_worker(run.config))
-    reference, *references = answers.result()
-    completed = reference.completing(traced)
 
     def ask_source(examples: list[Example]) -> Reference:
         return run_source(run, snapshot, traced.model_copy(update={"examples": examples}))
 
+    def tester_of(name: str) -> TargetTester:
+        own = answers.result()[1 + list(targets).index(name)]
+        view, worker = own.completing(views[name]), graph_worker(run.config)
+        return TargetTester(run.pool, targets[name], view, own, worker, run.config.meanings, ask_source)
+
     def finish(name: str) -> Validated:
-        model, own = optimized[name], references[list(targets).index(name)]
-        view = own.completing(views[name])
-        tester = TargetTester(
-            run.pool, targets[name], view, own, graph_worker(run.config), run.config.meanings, ask_source
-        )
-        artifact = quantize.of(name)(run, model, tester)
+        model, target = optimized[name], targets[name]
+        tester = None if target.quantize == "none" else tester_of(name)  # which waits for the source's answers
+        artifact = quantize.of(name)(run, model, target, tester)
+        tester = tester or tester_of(name)
         validated = validate.of(name)(run, name, model, artifact, tester).model_copy(update={"sizes": sizes[name]})
         return validated if validated.passed else _with_lines(run, snapshot, traced, validated)
 
     validated = run.for_each(targets, finish)
+    reference = answers.result()[0]
     return Candidate(
         name=run.config.name,
-        traced=completed,
+        traced=reference.completing(traced),
         reference=reference,
         targets=validated,
         assets=assets,

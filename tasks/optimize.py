@@ -23,6 +23,6 @@ def optimize(step: Step, frozen: StoredModel, converted: StoredModel, target: Ta
         step.pool.warm(format.runtime_module or "plain")
         bound = step.cached(("bound", converted, shapes), StoredModel, bind)
         model = step.pool.call("plain", stages.legalize, bound, target)
-        return Optimized(model=model, nodes_before=frozen.nodes, nodes_after=model.nodes)
+        return Optimized(model=model, nodes_before=converted.nodes, nodes_after=model.nodes)
 
     return step.cached((converted, format.name, format.variant(target), shapes), Optimized, legalize)

@@ -1,6 +1,7 @@
 from coldchain.core.records import Artifact, Choices, Optimized
 from coldchain.pipeline.precision import quantizing
 from coldchain.pipeline.precision.history import live_choices
+from coldchain.targets.options import Target
 from coldchain.tasks.stage import Step, stage
 from coldchain.validation.trials import TargetTester
 
@@ -9,14 +10,13 @@ ONLY_FOR_SEARCH = {"max_error", "max_kl", "mixed_precision"}
 
 
 @stage("quantize", retries=2, retry_delay=1, timeout=7200)
-def quantize(step: Step, optimized: Optimized, tester: TargetTester) -> Artifact:
-    """Write a target's files, with more bits where its budget needs them."""
-    target = tester.target
-    if target.quantize == "none":
+def quantize(step: Step, optimized: Optimized, target: Target, tester: TargetTester | None) -> Artifact:
+    """Write a target's files, with more bits where its budget needs them. In float32, it needs no `tester`."""
+    if tester is None:
         key: object = (optimized, target.model_dump(exclude=ONLY_FOR_GATES | ONLY_FOR_SEARCH))
-    else:
-        unused = ONLY_FOR_GATES - {"max_size"} if target.quantize == "fit" else ONLY_FOR_GATES
-        key = (optimized, target.model_dump(exclude=unused), tester.identity)
+        return step.cached(key, Artifact, lambda: quantizing.unquantized(step.pool, step.config, optimized, target))
+    unused = ONLY_FOR_GATES - {"max_size"} if target.quantize == "fit" else ONLY_FOR_GATES
+    key = (optimized, target.model_dump(exclude=unused), tester.identity)
 
     def earlier() -> Choices | None:
         return step.pool.call("plain", live_choices, step.config, step.part) if step.config.publish else None

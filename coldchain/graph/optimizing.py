@@ -87,7 +87,7 @@ FUSING = [
 
 
 def simplify(program: Model) -> None:
-    """Before Grappler, whose time goes by the node. Half of a lowered graph's are repeated or do nothing."""
+    """Before the freezer and Grappler, whose time goes by the node. Half of a lowered graph's do nothing new."""
     rewriting.apply(program, SIMPLIFYING)
     merge_equal_nodes(program)
 

@@ -3,7 +3,8 @@
 So what freezing and Grappler make of a program is right for any weights, and is reused for the next checkpoint.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from coldchain.graph.ir import Model, Node, in_order
 
@@ -27,6 +28,15 @@ def of(model: Model) -> list[Node]:
 def hide(weights: Sequence[Node]) -> None:
     for number, node in enumerate(weights):
         node.op, node.attrs = "ImmutableConst", {"memory_region_name": f"{PREFIX}{number}"}
+
+
+@contextmanager
+def hidden(weights: Sequence[Node]) -> Iterator[None]:
+    originals = [(node.op, node.attrs) for node in weights]
+    hide(weights)
+    yield
+    for node, original in zip(weights, originals, strict=True):
+        node.op, node.attrs = original
 
 
 def is_hidden(node: Node) -> bool:

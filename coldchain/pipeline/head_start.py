@@ -1,27 +1,27 @@
-"""Trace a local source while Prefect is still being imported, which leaves the other core idle for a second."""
+"""What workers can do while Prefect is still being imported, which leaves the other core idle for a second."""
 
+import importlib
 import os
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 
 from coldchain.config.schema import Config
 from coldchain.core.records import Snapshot, Traced
 from coldchain.sources.frontends import frontend_for
-from coldchain.workers.pool import WorkerPool, deadline
+from coldchain.targets.registry import FORMATS
+from coldchain.workers.pool import WorkerPool, beside, deadline
 
 CONVERT_TIMEOUT = 1800
 
 
 class HeadStart:
-    """It is the first attempt of the convert stage, begun early, so its failure is that attempt's."""
+    """Traces a local source. That is the convert stage's first attempt, begun early, so its failure is too."""
 
     def __init__(self, pool: WorkerPool, config: Config) -> None:
         self._config = config
         self._future: Future[tuple[Snapshot, Traced]] | None = None
         if "convert" not in config.stages and os.path.exists(config.source.url or "."):  # noqa: PTH110  (Path raises on a long URL)
-            threads = ThreadPoolExecutor(1)
-            self._future = threads.submit(self._trace, pool)
-            threads.shutdown(wait=False)
+            self._future = beside(lambda: self._trace(pool))
 
     def take(self, config: Config, snapshot: Snapshot) -> Traced | None:
         """Once, and only if the config and the source are still what they were."""
@@ -34,6 +34,15 @@ class HeadStart:
     def _trace(self, pool: WorkerPool) -> tuple[Snapshot, Traced]:
         deadline.set(time.monotonic() + CONVERT_TIMEOUT)
         return pool.call(frontend_for(self._config.source).worker, fetch_and_trace, self._config)
+
+
+def import_ahead(config: Config) -> None:
+    from coldchain.releases import report
+
+    formats = (module for target in config.targets.values() for module in FORMATS[target.format].plain_modules)
+    for module in ("sources.fetching", *formats, "releases.publishing"):
+        importlib.import_module(f"coldchain.{module}")
+    report.page()
 
 
 def fetch_and_trace(config: Config) -> tuple[Snapshot, Traced]:

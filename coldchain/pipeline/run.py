@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ from typing import Literal, Protocol, Self, TypeVar
 from coldchain.config.schema import STAGES, Config, Stage
 from coldchain.core import versions
 from coldchain.core.records import Snapshot, Traced, digest_of
-from coldchain.pipeline.head_start import HeadStart
+from coldchain.pipeline.head_start import HeadStart, import_ahead
 from coldchain.pipeline.outcome import StageRun
 from coldchain.sources.frontends import frontend_for
 from coldchain.store import pruning
 from coldchain.store.home import home, scratch
 from coldchain.targets.registry import FORMATS
 from coldchain.workers.admission import Admission, needed_for
-from coldchain.workers.pool import WorkerPool
+from coldchain.workers.pool import WorkerPool, beside
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -60,6 +60,7 @@ def start_workers(pool: WorkerPool, config: Config) -> None:
 def started_early(pool: WorkerPool, config: Config, alone: bool = True) -> SharedWorkers:
     """For a caller that has yet to import Prefect."""
     start_workers(pool, config)
+    beside(lambda: pool.call("plain", import_ahead, config))
     return SharedWorkers(pool, head_start=HeadStart(pool, config) if alone else None)
 
 
@@ -122,12 +123,6 @@ class Run:
             self._exits.enter_context(self._shared.admission.admitted(needed))
         timed = any(target.max_latency for target in self.config.targets.values())
         self._width = 1 if timed else max(1, min(self._width, self.pool.available_memory() // needed))
-
-    def beside(self, work: Callable[[], T]) -> Future[T]:
-        threads = ThreadPoolExecutor(1)
-        future = threads.submit(copy_context().run, work)
-        threads.shutdown(wait=False)
-        return future
 
     def for_each(self, keys: Iterable[K], work: Callable[[K], T]) -> dict[K, T]:
         """In parallel. After one fails the others still finish, so that their work is in the cache."""

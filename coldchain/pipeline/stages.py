@@ -5,11 +5,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from coldchain.config.schema import Config
-from coldchain.core.records import Converted, Example, Layer, Optimized, Snapshot, StoredModel, Traced, digest_of
+from coldchain.core.records import (
+    Artifact,
+    Choices,
+    Converted,
+    Example,
+    Layer,
+    Optimized,
+    Snapshot,
+    StoredModel,
+    Traced,
+    digest_of,
+)
 from coldchain.graph import optimizing, parameters, storage
 from coldchain.quantization.plan import Plan, Width
 from coldchain.sources.examples.fixing import InputShapes
 from coldchain.sources.frontends import frontend_for
+from coldchain.store import blobs
+from coldchain.store.home import scratch
 from coldchain.targets.options import Target
 from coldchain.targets.registry import FORMATS
 
@@ -27,6 +40,8 @@ def freeze(converted: StoredModel) -> StoredModel:
 
     model = storage.load(converted)
     weights = parameters.of(model)
+    with parameters.hidden(weights):
+        optimizing.simplify(model)
     freezing.freeze(model)
     parameters.hide(weights)
     return storage.save(model)
@@ -42,7 +57,8 @@ def run_grappler(frozen: StoredModel, shapes: InputShapes | None = None) -> Stor
             program.entries[entry].inputs[name].inferred_shape = shape
     unknown = math.inf
     while True:
-        optimizing.simplify(program)
+        if shapes:
+            optimizing.simplify(program)
         grappler.run(program)
         unsettled = (out.size is None or node.op == "Shape" for node in program.all_nodes() for out in node.outputs)
         before, unknown = unknown, sum(unsettled)
@@ -83,3 +99,10 @@ def survey(optimized: Optimized, target: Target, plan: Plan, bits: Sequence[int]
 
 def write(optimized: Optimized, target: Target, plan: Plan, folder: Path) -> list[Layer]:
     return FORMATS[target.format].write(storage.load(optimized.model), target, plan, folder)
+
+
+def written(optimized: Optimized, target: Target, choices: Choices, workspace: Path | None = None) -> Artifact:
+    with scratch() as folder:
+        layers = write(optimized, target, Plan(**choices.model_dump(), workspace=workspace), folder)
+        kept = [layer.name for layer in layers if layer.name in choices.bits]
+        return Artifact(files=blobs.take_folder(folder), mode=choices.mode, kept=kept, layers=layers, choices=choices)

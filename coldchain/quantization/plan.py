@@ -6,6 +6,8 @@ from coldchain.core.records import Record
 
 PLAIN, BALANCED, COMPENSATED = EFFORTS = range(3)
 """How much rounding makes of the examples: nothing; a factor for each input; rotation and compensation too."""
+BY_CHANNEL, BARE = 1, 2
+"""Of thrift."""
 TOO_FEW = "too few examples"
 """A layer's `rounding`, where compensating was asked for and would not have helped."""
 
@@ -18,8 +20,10 @@ class Plan(Record):
     relaxed: dict[str, int] = {}  # by layer. 1: no calibrated range for its input; 2: at 8 bits, its input stays float
     integer_only: bool = False  # every activation too, whatever its range does to it
     effort: int = PLAIN  # any more needs the statistics that `Format.calibrate` leaves for at least that effort
+    thrift: int = 0  # 1: no blocks where a scale for each channel will do; 2: no transforms either
     # Holds one model's statistics, and the weights that have been rounded, from one write to the next.
     workspace: Path | None = None
+    share: tuple[int, int] = (0, 1)  # of the layers that a survey takes: which, of how many
 
 
 class Width(Record):

@@ -1,6 +1,7 @@
 """One write's weights in fewer bits. A format says what it can store, and gets codes and scales."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from coldchain.graph import constants
 from coldchain.graph.ir import Model, Value
 from coldchain.quantization import compensating, rounding, transforms, weights
 from coldchain.quantization.compensating import Feedback
-from coldchain.quantization.plan import BALANCED, COMPENSATED, TOO_FEW, Plan, Width
+from coldchain.quantization.plan import BALANCED, BARE, COMPENSATED, TOO_FEW, Plan, Width
 from coldchain.quantization.rounding import Quantized, Storage
 from coldchain.quantization.splicing import Splicer
 from coldchain.quantization.statistics import ROWS, Statistics
@@ -79,7 +80,7 @@ class Quantizer:
         of that is found without compensating."""
         groups = {weight: group for group in self._groups() for weight in group}
         found = {}
-        for weight in dict.fromkeys(self.weights.values()):
+        for weight in self._share(groups):
             if not (narrowest := self._narrowest(weight, self._scheme.bits)):
                 continue
             if weight in groups and narrowest.by_channel:
@@ -104,6 +105,15 @@ class Quantizer:
         parts = self._remembered([weight.name, storage, _key(transform), floor, effort], compute)
         error, zero, method = (parts[name].item() for name in ("error", "zero", "method"))
         return Quantized(parts["codes"], parts["scales"], error, zero, method)
+
+    def _share(self, groups: dict[Weight, list[Weight]]) -> list[Weight]:
+        """Dealt out largest first, each to the share that has least. Layers with one input stay together."""
+        (own, count), everything = self.plan.share, dict.fromkeys(self.weights.values())
+        loads, dealt = [0] * count, {}
+        for weight in sorted(everything, key=lambda weight: -weight.nbytes):
+            dealt[weight] = dealt.setdefault(groups.get(weight, [weight])[0], loads.index(min(loads)))
+            loads[dealt[weight]] += weight.nbytes
+        return [weight for weight in everything if dealt[weight] == own]
 
     def _width(self, weight: Weight, storage: Storage | None, careful: bool) -> Width:
         if storage is None:
@@ -151,7 +161,7 @@ class Quantizer:
     def _groups(self) -> list[list[Weight]]:
         """The weights that can be transformed. Those that share their inputs share the transform."""
         groups: dict[object, list[Weight]] = defaultdict(list)
-        if self.plan.effort or self._scheme.balances_without_examples:
+        if (self.plan.effort or self._scheme.balances_without_examples) and self.plan.thrift < BARE:
             spared = self._scheme.spared(self)
             for weight in dict.fromkeys(self.weights.values()):
                 inputs = frozenset(use.node.inputs[use.x] for use in weight.uses if use.x is not None)
@@ -177,7 +187,8 @@ class Quantizer:
                 return {}
             return {name: np.asarray(part) for name, part in vars(chosen).items() if part is not None}
 
-        parts = self._remembered([[weight.name for weight in group], storage.bits, self.plan.effort], compute)
+        key = [weight.name for weight in group], storage.bits, storage.block, self.plan.effort
+        parts = self._remembered(key, compute)
         return Transform(parts.get("factors"), int(parts.get("rotation", 0)))
 
     def _planned(self, weight: Weight) -> Storage | None:
@@ -186,9 +197,8 @@ class Quantizer:
         return self._storages[weight]
 
     def _narrowest(self, weight: Weight, bits: int) -> Storage | None:
-        return next(
-            (each for each in self._scheme.ladder(weight) if each.bits >= bits and self._holds(weight, each)), None
-        )
+        ladder = sorted(self._scheme.ladder(weight), key=lambda each: (each.bits, each.block * self.plan.thrift))
+        return next((each for each in ladder if each.bits >= bits and self._holds(weight, each)), None)
 
     def _holds(self, weight: Weight, storage: Storage) -> bool:
         extent = self._remembered(weight.name, lambda: {"extent": rounding.extent(constants.evaluate(weight.value))})
@@ -199,8 +209,8 @@ class Quantizer:
         if file.exists():
             return unpack(file.read_bytes())
         arrays = compute()
-        file.with_suffix(".part").write_bytes(pack(arrays))
-        file.with_suffix(".part").replace(file)
+        (part := file.with_suffix(f".{os.getpid()}")).write_bytes(pack(arrays))
+        part.replace(file)
         return arrays
 
 

@@ -15,7 +15,7 @@ SENTINEL = 1e4
 CHUNK = 2**17  # numbers that are rounded at a time, so that they stay in the processor's cache
 SMALLEST_SCALE = float(np.finfo(np.float32).smallest_normal)  # runtimes flush anything smaller to zero
 FLOAT16_ERROR = 2.1e-4  # the root mean square of rounding to 11 bits
-BLOCK_SHARES = (0.88, 0.93, 0.97, 1.0, 1.04)  # of a block's range, that are tried as its 4-bit scale
+BLOCK_SHARES = tuple(np.linspace(0.82, 1.06, 9))  # of a block's range, that are tried as its 4-bit scale
 CHANNEL_SHARES = tuple(np.geomspace(0.3, 1, 10))
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
@@ -35,7 +36,9 @@ def put_bytes(data: bytes | memoryview) -> Blob:
 def take_folder(folder: Path) -> Files:
     """Move the files of a scratch folder into the store, without copying them."""
     files = sorted(file for file in folder.rglob("*") if file.is_file())
-    return {file.relative_to(folder).as_posix(): _adopt(file, sha256(file)) for file in files}
+    with ThreadPoolExecutor(4) as threads:
+        digests = zip(files, threads.map(sha256, files), strict=True)
+        return {file.relative_to(folder).as_posix(): _adopt(file, digest) for file, digest in digests}
 
 
 def read(blob: Blob) -> bytes:

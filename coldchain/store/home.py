@@ -22,7 +22,7 @@ def home(*parts: str) -> Path:
 
 def housekeeping_lock() -> FileLock:
     """Held briefly to claim or remove something. The kernel frees it when its holder dies."""
-    return FileLock(home() / "housekeeping.lock")
+    return FileLock(home() / "housekeeping.lock", poll_interval=0.001)
 
 
 @contextmanager

@@ -84,6 +84,7 @@ class Format(ABC, Generic[T]):
     calibrated_modes: ClassVar[tuple[str, ...]] = ()  # these need examples
     # Each model gets a fresh worker that imports this ahead of time. None if the Runtime starts a process of its own.
     runtime_module: ClassVar[str | None] = None
+    plain_modules: ClassVar[tuple[str, ...]] = ()  # that a plain worker will need, and can import while it waits
     options: type[T]
 
     def first_use(self) -> Callable[[], object] | None:

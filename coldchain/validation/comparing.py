@@ -58,9 +58,11 @@ class _Response:
         digest = hashlib.sha256(pack({"": got})).digest()
         first_digest, first_want = self.first.setdefault(want.shape, (digest, want))
         self.varies |= digest != first_digest
-        self.source_varies = self.source_varies or relative_error(want, first_want) > ROUNDING
         self.is_nonzero |= bool(got.astype(bool).any())
-        self.source_is_nonzero |= want.dtype != object and bool((np.abs(want.astype(float)) > ROUNDING).any())
+        if not (self.varies or self.source_varies or want is first_want):
+            self.source_varies = relative_error(want, first_want) > ROUNDING
+        if not self.is_nonzero:
+            self.source_is_nonzero |= want.dtype != object and bool((np.abs(want.astype(float)) > ROUNDING).any())
 
     @property
     def dead(self) -> bool:

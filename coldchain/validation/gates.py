@@ -151,7 +151,7 @@ def size(evidence: Evidence) -> Verdict | None:
     layers = sorted(evidence.artifact.layers, key=lambda layer: -layer.size)[:3]
     largest = f"The largest layers are {', '.join(layer.name for layer in layers)}. " if layers else ""
     detail = (
-        f"The files take {size_text(total)}, over max_size of {size_text(limit)}. "
+        f"The files take {size_text(total)}, {size_text(total - limit)} over max_size of {size_text(limit)}. "
         f"{largest}Choose a `quantize` mode with fewer bits, or raise max_size."
     )
     return Verdict(gate="size", passed=False, detail=detail)

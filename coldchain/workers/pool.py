@@ -4,8 +4,9 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import ParamSpec, Self, TypeVar
 
@@ -20,6 +21,14 @@ FRAMEWORKS = ("jax", "tensorflow", "keras")
 
 deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 """When the current attempt times out, on the monotonic clock."""
+
+
+def beside(work: Callable[[], T]) -> Future[T]:
+    """In a thread that nobody has to wait for, with this one's deadline and listener."""
+    threads = ThreadPoolExecutor(1)
+    future = threads.submit(copy_context().run, work)
+    threads.shutdown(wait=False)
+    return future
 
 
 class WorkerPool:

@@ -53,6 +53,12 @@ def sacrifice_first() -> None:
         (PROC / "self/oom_score_adj").write_text("1000")
 
 
+def write_behind(descriptor: int) -> None:
+    """Start writing a file to its disk, so that the `fsync` at the end has little to wait for."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def available_memory(held: int = 0) -> int:
     """`held` is what the processes that will use the memory have taken of it already."""
     limits = [file.read_text().strip() for file in CONTAINER_LIMITS if file.exists()]

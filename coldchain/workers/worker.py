@@ -39,7 +39,8 @@ class Worker:
         self._connection, theirs = Pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (open for as long as the worker lives)
         verbose = bool(os.environ.get("COLDCHAIN_VERBOSE"))
-        defaults = {"TF_CPP_MIN_LOG_LEVEL": "1" if verbose else "3"}
+        # NumPy and SciPy each have a pool of spinning threads, which slow each other and other workers tenfold.
+        defaults = {"TF_CPP_MIN_LOG_LEVEL": "1" if verbose else "3", "OPENBLAS_NUM_THREADS": "1"}
         with theirs:
             self._process = subprocess.Popen(
                 # -P: a user's tasks.py or json.py in the working folder must not shadow a library.

@@ -1,6 +1,7 @@
 """Each gate is fed a really faulty artifact, in place of the one that quantize wrote."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +21,8 @@ def stopped(project, monkeypatch):
     def run(*overrides, **damage):
         assert project.run().status == "released"
         before = {file: file.read_bytes() for file in project.releases.rglob("*.json")}
-        honest = quantizing.quantize
 
-        def faulty(*arguments):
+        def faulty(honest, *arguments):
             artifact = honest(*arguments)
             files = {
                 name: blobs.put_bytes(bytes(damage[suffix](bytearray(blobs.read(blob)))))
@@ -31,7 +31,8 @@ def stopped(project, monkeypatch):
             }
             return artifact.model_copy(update={"files": artifact.files | files})
 
-        monkeypatch.setattr(quantizing, "quantize", faulty)
+        for writer in ("quantize", "unquantized"):
+            monkeypatch.setattr(quantizing, writer, partial(faulty, getattr(quantizing, writer)))
         monkeypatch.setattr("coldchain.store.cache.save", lambda *_: None)
         outcome = project.run(*overrides, rerun_from="quantize")
         assert (outcome.status, outcome.bad_config) == ("failed", False)

@@ -8,7 +8,7 @@ from tflite.graphs import FORMAT, floats, kernel, named, op_counts, parsed, tf, 
 from coldchain.core.differences import relative_error
 from coldchain.core.errors import GateError, UnsupportedError
 from coldchain.graph.ir import DEFAULT_ENTRY
-from coldchain.targets.tflite import versions, wheels
+from coldchain.targets.tflite import MAIN_FILE, versions, wheels
 
 TABLE, FIRST, LAST = floats(50, 128), kernel(128, 40) * np.geomspace(0.1, 1, 40, dtype="f4"), kernel(40, 32)
 IDS = np.random.default_rng(0).integers(0, 50, (2, 40), np.int32)
@@ -34,7 +34,7 @@ def old(minor):
 @pytest.mark.parametrize("minor", [pytest.param(n, marks=[pytest.mark.slow] * (n < 14)) for n in wheels.OLD_RUNTIMES])
 def test_the_oldest_runtime_runs_it(minor, mode, tmp_path):
     write(tmp_path, text_model, IDS, shapes=[(None, None)], mode=mode, oldest_runtime=f"2.{minor}")
-    stated = versions.stated(parsed(tmp_path))
+    stated = versions.stated(tmp_path / MAIN_FILE)
     assert stated <= minor
     for runtime in ("litert", old(minor), *([old(stated)] if minor < 14 else [])):
         assert error_in(runtime, tmp_path) < (1e-5 if mode == "none" else 0.04)

@@ -1,20 +1,24 @@
 """Write candidates for one target, and try them in its runtime."""
 
 import math
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from coldchain.core import progress
-from coldchain.core.records import Artifact, Choices, Layer, Optimized, Trial, digest_of
+from coldchain.core.records import Artifact, Choices, Optimized, Trial, digest_of
 from coldchain.pipeline import stages
 from coldchain.pipeline.precision import probing
 from coldchain.quantization.plan import COMPENSATED, Plan, Width
-from coldchain.store import blobs
 from coldchain.store.home import scratch
 from coldchain.validation.comparing import summaries
 from coldchain.validation.observing import Observation
 from coldchain.validation.standard import Case
 from coldchain.validation.trials import TargetTester
+from coldchain.workers.admission import needed_for
+from coldchain.workers.pool import beside
 
 # Work is counted in weights times rows, not in seconds, so that every machine makes the same choices.
 TRIAL_WORK = 4e10
@@ -25,6 +29,9 @@ FEWEST_ROWS = 64  # reading the weights costs about as much as applying them thi
 IMAGE_ROWS = 256  # about how often a model of floats applies each weight
 FEWEST_CASES, MOST_CASES = 2, 32
 FEWEST_RUNS, MOST_RUNS = 12, 48
+MOST_PROCESSES = 8
+
+T = TypeVar("T")
 
 
 class Candidates:
@@ -36,6 +43,7 @@ class Candidates:
         self.is_large = tester.traced.weight_bytes > LARGE
         self.calibration = [each for each in tester.traced.examples if each.origin == "given" and not each.held_out]
         self._written: dict[str, Artifact] = {}
+        self._rounded: set[tuple[str, int]] = set()
         self._uses: dict[str, float] = {}
         self._sample = [case for case in tester.cases if case.example.origin != "probe"]
         self._judged_cases = len(self._sample)
@@ -43,11 +51,7 @@ class Candidates:
 
     def written(self, choices: Choices) -> Artifact:
         if (key := digest_of(choices)) not in self._written:
-            with scratch() as folder:
-                layers = self._write(choices, folder)
-                kept = [layer.name for layer in layers if layer.name in choices.bits]
-                files = blobs.take_folder(folder)
-            self._written[key] = Artifact(files=files, mode=choices.mode, kept=kept, layers=layers, choices=choices)
+            self._written[key] = self._call(stages.written, choices, self._plan(choices).workspace)
         return self._written[key]
 
     def judged(self, choices: Choices) -> Observation:
@@ -84,14 +88,14 @@ class Candidates:
 
     def widths(self, choices: Choices, bits: Sequence[int]) -> dict[str, list[Width]]:
         progress.say(f"{choices.mode}: weighing the layers")
-        return self.tester.pool.call(self.tester.files_worker, stages.survey, *self._model, self._plan(choices), bits)
+        return self._call(stages.survey, self._plan(choices), bits)
 
     def probed(self, errors: Mapping[str, float], sizes: Mapping[str, int]) -> dict[str, float] | None:
         """Each layer's harm when it has these errors, from one float model. None if that does not run."""
         tester, cases = self.tester, self._probe_cases()
         runs = min(max(int(PROBE_WORK / self._work() / len(cases)), FEWEST_RUNS), MOST_RUNS)
         with scratch() as folder:
-            tester.pool.call(tester.files_worker, probing.write, *self._model, list(errors), folder)
+            self._call(probing.write, list(errors), folder)
             job = probing.Job(
                 format=tester.format.name,
                 runtime=tester.runtimes[0],
@@ -137,12 +141,26 @@ class Candidates:
             if choices.effort == COMPENSATED and not any(each.held_out for each in tester.traced.examples):
                 examples = examples[:-1] or examples  # compensation flatters the examples that it was fitted to
             if choices.effort:
-                arguments = (*self._model, tester.runtimes[0], examples, workspace, choices.effort)
-                tester.pool.call(tester.files_worker, stages.calibrate, *arguments)
+                self._call(stages.calibrate, tester.runtimes[0], examples, workspace, choices.effort)
+        kind = choices.mode, choices.thrift
+        if self.is_large and choices.effort == COMPENSATED and kind not in self._rounded:
+            self._rounded.add(kind)
+            self._round_on_every_core(plan)
         return plan
 
-    def _write(self, choices: Choices, folder: Path) -> list[Layer]:
-        return self.tester.pool.call(self.tester.files_worker, stages.write, *self._model, self._plan(choices), folder)
+    def _round_on_every_core(self, plan: Plan) -> None:
+        """In processes, since much of compensating is Python's own loops. The writes find the results."""
+        room = self.tester.pool.available_memory() // needed_for(self.tester.traced.weight_bytes)
+        count = min(os.cpu_count() or 1, room, MOST_PROCESSES)
+        shares = [plan.model_copy(update={"share": (at, count)}) for at in range(count if count > 1 else 0)]
+        for future in [beside(partial(self._call, stages.survey, share, ())) for share in shares]:
+            future.result()
+
+    def _write(self, choices: Choices, folder: Path) -> None:
+        self._call(stages.write, self._plan(choices), folder)
+
+    def _call(self, function: Callable[..., T], *arguments: object) -> T:
+        return self.tester.pool.call(self.tester.files_worker, function, *self._model, *arguments)
 
     def _note(self, choices: Choices, size: int, seen: Observation) -> None:
         kl = max((output.kl for output in seen.outputs() if output.kl is not None), default=None)

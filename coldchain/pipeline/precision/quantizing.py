@@ -3,14 +3,20 @@
 from collections.abc import Callable
 from functools import partial
 
+from coldchain.config.schema import Config
 from coldchain.core.records import Artifact, Choices, Optimized
+from coldchain.pipeline import stages
 from coldchain.pipeline.precision import allocating
 from coldchain.pipeline.precision.candidates import Candidates
 from coldchain.pipeline.precision.remarks import remarks
 from coldchain.pipeline.precision.search import Search
-from coldchain.quantization.plan import COMPENSATED, PLAIN
+from coldchain.pipeline.run import graph_worker
+from coldchain.quantization.plan import BARE, BY_CHANNEL, COMPENSATED, PLAIN
 from coldchain.store.home import scratch
+from coldchain.targets.options import Target
+from coldchain.targets.registry import FORMATS
 from coldchain.validation.trials import TargetTester
+from coldchain.workers.pool import WorkerPool
 
 UNQUANTIZED = Choices(mode="none")
 STILL_NEEDED = 0.6  # of the budget: where earlier choices use less, these weights may do with fewer bits
@@ -25,13 +31,16 @@ def quantize(
     """`earlier` gives the choices of the live release, if it was made for the same budget."""
     with scratch() as workspace:
         candidates, mode = Candidates(tester, optimized, workspace), tester.target.quantize
-        if mode == "none":
-            return candidates.written(UNQUANTIZED)
         search = Search(candidates)
         afresh = {"auto": _smallest, "fit": _most_faithful}.get(mode, partial(Search.within_budget, mode=mode))
         artifact = _as_before(search, earlier()) or afresh(search)
     notes = [*dict.fromkeys(candidates.notes), *remarks(artifact, search.modes.get(artifact.mode, 32))]
     return artifact.model_copy(update={"trials": candidates.trials, "notes": notes})
+
+
+def unquantized(pool: WorkerPool, config: Config, optimized: Optimized, target: Target) -> Artifact:
+    worker = graph_worker(config) if FORMATS[target.format].writes_with_tensorflow(target) else "plain"
+    return pool.call(worker, stages.written, optimized, target, UNQUANTIZED)
 
 
 def _as_before(search: Search, choices: Choices | None) -> Artifact | None:
@@ -94,14 +103,7 @@ def _most_faithful(search: Search) -> Artifact:
         may_fit = plain.size + 0.9 * floats * (bits - search.modes[plain.mode]) / 32 <= 1.02 * limit
         if may_fit and candidates.written(Choices(mode=modes[bits])).size <= limit:
             return candidates.written(Choices(mode=modes[bits]))
-    # The examples bring transforms, which take a few bytes themselves.
-    efforts = (COMPENSATED, PLAIN) if candidates.calibration else (PLAIN,)
-    bases = [
-        Choices(mode=mode, effort=effort)
-        for mode in dict.fromkeys((plain.mode, modes[min(modes)]))
-        for effort in efforts
-    ]
-    bases = [each for each in bases if each.mode != plain.mode or plain.size <= limit] or [Choices(mode=plain.mode)]
+    bases = _ever_smaller(search, plain, limit)
     base = next((each for each in bases if candidates.written(each).size <= limit), bases[-1])
     room = limit - candidates.written(base).size
     if room <= 0 or not target.mixed_precision or not (widths := search.widths(base)):
@@ -114,6 +116,17 @@ def _most_faithful(search: Search) -> Artifact:
             return search.described(choices, weighed, curve)
         room = max(0, curve[-1].added - 2 * over)
     return candidates.written(base)
+
+
+def _ever_smaller(search: Search, plain: Artifact, limit: int) -> list[Choices]:
+    """Where `fit` may start. The examples bring transforms, which take a few bytes themselves, and so do blocks."""
+    modes = _one_mode_for_each_width(search)
+    effort, narrowest = COMPENSATED if search.candidates.calibration else PLAIN, modes[min(modes)]
+    own = [Choices(mode=plain.mode, effort=effort, thrift=thrift) for thrift in (0, BARE)]
+    bases = [*own, Choices(mode=plain.mode)] if plain.size <= limit else []
+    if narrowest != plain.mode and sum(layer.size for layer in plain.layers) * min(modes) / 32 < limit:
+        bases += [Choices(mode=narrowest, effort=effort, thrift=thrift) for thrift in (0, BY_CHANNEL, BARE)]
+    return [*bases, Choices(mode=narrowest, thrift=BARE)]
 
 
 def _one_mode_for_each_width(search: Search) -> dict[int, str]:

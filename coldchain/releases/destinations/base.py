@@ -80,7 +80,7 @@ class Destination:
         """Copy a file from the store, over the damaged one that was `seen` there, if any."""
         with self._writing(path) as stream:
             for chunk in stored_chunks(file):
-                stream.write(chunk)
+                self._append(stream, chunk)
 
     def holds(self, path: str, info: Info, file: File) -> bool:
         """Whether the published file is whole. It is read only if it has changed since it was last found so."""
@@ -112,6 +112,9 @@ class Destination:
             stream.write(data)
             if self.read(document.path).data != document.data:
                 raise Conflict(document.path)
+
+    def _append(self, stream: IO[bytes], chunk: bytes) -> None:
+        stream.write(chunk)
 
     def _matches(self, path: str, info: Info, file: File) -> bool:
         return self.sha256(path) == file.sha256

@@ -12,6 +12,7 @@ from typing import IO
 from coldchain.core.records import digest_of
 from coldchain.releases.destinations.base import Destination, Document, Info
 from coldchain.releases.manifest import File
+from coldchain.workers import system
 
 PARTIAL = ".partial-"
 SMALL = 1 << 20  # quick to hash, and written too quickly for a timestamp to show every change
@@ -50,6 +51,10 @@ class Folder(Destination):
     def receipt(self, info: Info, file: File) -> str | None:
         status = Path(info["name"]).stat()
         return digest_of(status.st_ino, status.st_mtime_ns, status.st_ctime_ns, file) if file.size > SMALL else None
+
+    def _append(self, stream: IO[bytes], chunk: bytes) -> None:
+        stream.write(chunk)
+        system.write_behind(stream.fileno())
 
     @contextmanager
     def _writing(self, path: str) -> Iterator[IO[bytes]]:

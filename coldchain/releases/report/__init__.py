@@ -3,8 +3,7 @@
 import shlex
 from dataclasses import dataclass
 from functools import cache
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from typing import TYPE_CHECKING
 
 from coldchain.core.redaction import redact
 from coldchain.core.units import error_text, size_text, time_text
@@ -12,6 +11,9 @@ from coldchain.releases.manifest import Manifest
 from coldchain.releases.report import figures, plot
 from coldchain.releases.report.usage import usage_of
 from coldchain.targets.registry import FORMATS
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,7 @@ def render(manifest: Manifest, previous: Manifest | None, url: str | None, own: 
         name: [] if folder is None else FORMATS[target.format].snippets(usage_of(manifest, name, folder))
         for name, target in manifest.targets.items()
     }
-    page = _templates().get_template("page.html")
-    return page.render(
+    return page().render(
         manifest=manifest,
         previous=previous,
         folder=folder,
@@ -42,7 +43,9 @@ def render(manifest: Manifest, previous: Manifest | None, url: str | None, own: 
 
 
 @cache
-def _templates() -> Environment:
+def page() -> "Template":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
     templates = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -52,4 +55,4 @@ def _templates() -> Environment:
     )
     templates.filters |= {"size": size_text, "time": time_text, "error": error_text, "share": figures.share}
     templates.filters["quoted"] = shlex.quote
-    return templates
+    return templates.get_template("page.html")

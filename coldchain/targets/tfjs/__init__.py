@@ -25,6 +25,7 @@ class TFJS(Format[TFJSTarget]):
     main_file = "model.json"
     stands_for_folder = (main_file,)
     modes: ClassVar[dict[str, int]] = {"uint8": 8, "uint16": 16, "float16": 16, "none": 32}
+    plain_modules = ("targets.tfjs.legalizing", "targets.tfjs.writing", "targets.tfjs.runtime")
     options = TFJSTarget
 
     def first_use(self) -> Callable[[], object] | None:

@@ -29,6 +29,7 @@ class TFLite(Format[TFLiteTarget]):
     modes: ClassVar[dict[str, int]] = {"none": 32, "float16": 16, "dynamic": 8, "int8": 8, "int4": 4}
     calibrated_modes = ("int8",)
     runtime_module = "coldchain.targets.tflite.runtime"
+    plain_modules = ("targets.tflite.legalizing", "targets.tflite.writing", "targets.tflite.examining")
     options = TFLiteTarget
 
     def check(self, target: TFLiteTarget, traced: Traced) -> None:
@@ -129,9 +130,9 @@ class TFLite(Format[TFLiteTarget]):
         return largest_tensors(folder / MAIN_FILE, inputs)
 
     def oldest_runtime(self, folder: Path) -> str:
-        from coldchain.targets.tflite.versions import oldest_runtime
+        from coldchain.targets.tflite.versions import stated
 
-        return oldest_runtime(folder / MAIN_FILE)
+        return f"TensorFlow Lite 2.{stated(folder / MAIN_FILE)}"
 
     def snippets(self, usage: Usage) -> list[Snippet]:
         from coldchain.targets.tflite.snippets import snippets

@@ -31,7 +31,7 @@ def examine(path: Path, target: TFLiteTarget) -> list[Verdict]:
             return [Verdict(gate="files", passed=False, detail=detail)]
     whole = Verdict(gate="files", passed=True, detail=f"{path.name} parses, and every weight is whole.")
     asked = [_integers(file, target)] if target.profile.integers else []
-    return [whole, _scales(file), *asked, *([_oldest_runtime(file, target)] if target.oldest_runtime else [])]
+    return [whole, _scales(file), *asked, *([_oldest_runtime(path, target)] if target.oldest_runtime else [])]
 
 
 def _integers(file: reading.File, target: TFLiteTarget) -> Verdict:
@@ -53,8 +53,8 @@ def _integers(file: reading.File, target: TFLiteTarget) -> Verdict:
     return Verdict(gate="integers", passed=False, detail=detail)
 
 
-def _oldest_runtime(file: reading.File, target: TFLiteTarget) -> Verdict:
-    needed, oldest = versions.stated(file), target.profile.oldest
+def _oldest_runtime(path: Path, target: TFLiteTarget) -> Verdict:
+    needed, oldest = versions.stated(path), target.profile.oldest
     if needed > oldest:
         detail = f"A file over 2 GB needs TensorFlow Lite 2.{needed}. Use fewer bits, or raise oldest_runtime."
         return Verdict(gate="oldest_runtime", passed=False, detail=detail)

@@ -120,9 +120,11 @@ class _Writer:
         for reader in aliasing.second_readers(graph, running):
             running.append(reader)
             fixed += reader.inputs[1:]
-        values = [*(value for node in running for value in node.outputs), *fixed]
+        twins = _first_twins(fixed)
+        values = [*(value for node in running for value in node.outputs), *dict.fromkeys(twins.values())]
         values += [grid.block_scales for grid in map(tensors.grid_of, values) if grid and grid.block_scales]
         index = {value: position for position, value in enumerate(values)}
+        index |= {value: index[twin] for value, twin in twins.items()}
         edges = {value: name for name, value in (*graph.inputs.items(), *graph.outputs.items())} if entry else {}
         operators = [self._operator(node, index) for node in running if node.op not in ("Placeholder", tensors.STORED)]
         if entry and self._initializer:
@@ -186,6 +188,17 @@ class _Writer:
         elif grid:
             tensor.quantization = _SharedGrid(grid, self._vectors)
         return tensor
+
+
+def _first_twins(fixed: list[Value]) -> dict[Value, Value]:
+    """Equal lists of sizes, axes or bounds are one tensor, since each takes about 100 bytes to describe."""
+    first: dict[Hashable, Value] = {}
+
+    def key(x: Value) -> Hashable:
+        numbers = constants.integers(x) if x.dtype == "int32" and not tensors.grid_of(x) else None
+        return x if numbers is None else (x.shape, *numbers)
+
+    return {value: first.setdefault(key(value), value) for value in fixed}
 
 
 def _name(value: Value, position: int) -> str:

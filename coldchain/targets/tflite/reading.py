@@ -32,10 +32,14 @@ class File:
         return [tensor for subgraph in self.model.subgraphs for tensor in subgraph.tensors or ()]
 
 
+def mapped(path: Path) -> mmap.mmap:
+    with path.open("rb") as stream:
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+
+
 def read(path: Path) -> File:
     try:
-        with path.open("rb") as stream:
-            data = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        data = mapped(path)
         if not schema.Model.ModelBufferHasIdentifier(data, 0):
             raise ValueError("it does not start as one")
         model = schema.ModelT.InitFromPackedBuf(data, 0)

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
+from ai_edge_litert import schema_py_generated as schema
+
 from coldchain.core.errors import UnsupportedError
 from coldchain.graph import constants
 from coldchain.graph.ir import Model, Node
@@ -111,14 +113,12 @@ def refuse_newer(model: Model, oldest: int) -> None:
         raise UnsupportedError("\n".join([f"TensorFlow Lite 2.{oldest} has no kernel for:", *lines, advice]))
 
 
-def stated(file: reading.File) -> int:
+def stated(path: Path) -> int:
     """The minor release in a file of ours."""
-    entry = next(each for each in file.model.metadata if reading.text(each.name) == METADATA)
-    return int(bytes(file.model.buffers[entry.buffer].data).split(b".")[1])
-
-
-def oldest_runtime(path: Path) -> str:
-    return f"TensorFlow Lite 2.{stated(reading.read(path))}"
+    model = schema.Model.GetRootAs(reading.mapped(path))
+    entries = map(model.Metadata, range(model.MetadataLength()))
+    entry = next(each for each in entries if reading.text(each.Name()) == METADATA)
+    return int(bytes(model.Buffers(entry.Buffer()).DataAsNumpy()).split(b".")[1])
 
 
 def _features(node: Node) -> set[str]:

@@ -70,12 +70,13 @@ def ladder(weight: Weight, masks: Set[Value], has_blocks: bool) -> list[Storage]
     wider = [Storage("int8", axes, scale_bytes=SCALE_BYTES, rounds_inputs=dynamic), FLOAT16]
     if not weight.inputs or not all(use.is_lookup or _can_be_dense(use.node, masks) for use in weight.uses):
         return wider
+    if not weight.is_looked_up and not weight.inputs % 2:
+        wider.insert(0, Storage("int4", axes, scale_bytes=SCALE_BYTES, rounds_inputs=True))
     if has_blocks and len(shape) == 2 and not shape[1] % BLOCK:
         # A table that is only looked up is large for what its errors do, so it gets fewer scales.
         sparing = all(use.is_lookup for use in weight.uses) and shape[1] >= MIN_ROW and not shape[1] % (2 * BLOCK)
         return [Storage("int4", axes, block=BLOCK * (1 + sparing), scale_bytes=2, rounds_inputs=dynamic), *wider]
-    whole_bytes = not weight.is_looked_up and not weight.inputs % 2
-    return [Storage("int4", axes, scale_bytes=SCALE_BYTES, rounds_inputs=True), *wider] if whole_bytes else wider
+    return wider
 
 
 class Copy:
