@@ -34,7 +34,7 @@ from coldchain.flows.release import release
 from coldchain.flows.rollback import UNSERVED, promote, rollback
 from coldchain.workers.admission import models_at_once
 
-POLL_SECONDS = 2  # so that a run asked for in the UI starts while one is still looking
+POLL_SECONDS = 1  # so that a run asked for in the UI starts while one is still looking
 
 
 def deployments(file: Path, config: Config, overrides: Sequence[str], with_rollback: bool) -> list[RunnerDeployment]:

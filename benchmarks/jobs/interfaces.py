@@ -1,11 +1,13 @@
-"""The other ways in. All but the ranker release one mid-sized encoder to TF.js and TFLite."""
+"""The other ways in. The first five release one mid-sized encoder to TF.js and TFLite."""
 
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.bench import COLDCHAIN, Bench, service, targets
+from benchmarks.jobs.devices import config_of
 from benchmarks.measuring import ROOT, Measured, measure
+from benchmarks.pretrained.catalog import CATALOG
 from benchmarks.report import Row, cost, stage_rows
 
 MODEL = "encoder_odd"
@@ -70,4 +72,15 @@ def ranker(bench: Bench) -> Iterator[Row]:
     yield from with_stages("a ranker's SavedModel", measured)
 
 
-JOBS = {job.__name__: job for job in (nightly, no_server, python_api, deployment, orbax, ranker)}
+def keras_file(bench: Bench) -> Iterator[Row]:
+    wanted = targets("tfjs", ["float16"]) | targets("tflite", ["none"])
+    yield from with_stages("a Keras file", bench.ours(bench.write_config(config_of(bench, "convnext"), wanted)))
+
+
+def hub(bench: Bench) -> Iterator[Row]:
+    """The time includes the download."""
+    model = CATALOG["minilm"].config("minilm", bench.scratch)
+    yield from with_stages("an hf:// source", bench.ours(bench.write_config(model, targets("tflite", ["none"]))))
+
+
+JOBS = {job.__name__: job for job in (nightly, no_server, python_api, deployment, orbax, ranker, keras_file, hub)}

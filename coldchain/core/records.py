@@ -1,6 +1,7 @@
 """The small immutable values that stages hand on and keep in the cache.
 
-Bytes stay in the store, and any `Blob` within a record is checked before a cached one is used.
+Bytes stay in the store, and any `Blob` within a record is checked before a cached one is used. Measurements, trials,
+choices and samples also go into `manifest.json`, a stored format.
 """
 
 import hashlib

@@ -147,6 +147,9 @@ class Model:
     def roots(self) -> list[Graph]:
         return [*self.entries.values(), *([self.initializer] if self.initializer else [])]
 
+    def graphs(self) -> list[Graph]:
+        return [graph for root in self.roots() for graph in root.graphs()]
+
     def all_nodes(self) -> list[Node]:
         return [node for graph in self.roots() for node in graph.all_nodes()]
 

@@ -1,6 +1,6 @@
 """Compute equal things once. Grappler does this too, but rewrites make new equals, above all for dynamic sizes."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
@@ -12,16 +12,14 @@ PURE = having(Trait.PURE)
 
 
 def merge_equal_nodes(model: Model) -> None:
-    for root in model.roots():
-        for graph in root.graphs():
-            first: dict[Hashable, Node] = {}
-
-            def earlier_twin(node: Node, first: dict[Hashable, Node] = first) -> Value | None:
-                twin = first.setdefault(_identity(node), node)
-                return None if twin is node else twin.output
-
-            rewriting.sweep(graph, [rewriting.Rewrite(PURE, earlier_twin)])
+    for graph in model.graphs():
+        rewriting.sweep(graph, [rewriting.Rewrite(PURE, _twin_finder())])
     verifying.after("merge_equal_nodes", model)
+
+
+def _twin_finder() -> Callable[[Node], Value | None]:
+    first: dict[Hashable, Node] = {}
+    return lambda node: None if (twin := first.setdefault(_identity(node), node)) is node else twin.output
 
 
 def _identity(node: Node) -> Hashable:

@@ -91,7 +91,7 @@ def apply(target: Model | Graph, rewrites: Sequence[Rewrite]) -> None:
 
 def once(model: Model, rewrites: Sequence[Rewrite]) -> None:
     """For rewrites that would apply to their own results again."""
-    for graph in [graph for root in model.roots() for graph in root.graphs()]:
+    for graph in model.graphs():
         sweep(graph, rewrites)
 
 

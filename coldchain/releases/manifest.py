@@ -1,6 +1,6 @@
 """`manifest.json`: what a release holds, where it came from, and how it did in each runtime.
 
-This is a stored format, so it has types of its own. A field may be added with a default; any other change needs
+This is a stored format, with the records that it holds. A field may be added with a default; any other change needs
 a new `FORMAT_VERSION`. JSON has no infinite number, so an infinite error is the string "Infinity".
 """
 
@@ -15,7 +15,20 @@ from pydantic import AfterValidator, AwareDatetime, NonNegativeInt, StringConstr
 
 from coldchain.config.schema import Config
 from coldchain.core.errors import ColdchainError
-from coldchain.core.records import Candidate, Digest, Example, Files, Record, Validated, digest_of
+from coldchain.core.records import (
+    Candidate,
+    Choices,
+    Digest,
+    Estimate,
+    Example,
+    Files,
+    Measurement,
+    Record,
+    Sample,
+    Trial,
+    Validated,
+    digest_of,
+)
 from coldchain.core.redaction import redact
 from coldchain.core.versions import libraries
 from coldchain.store.rollouts import read_rollout
@@ -63,38 +76,6 @@ class File(Record):
     size: NonNegativeInt
 
 
-class OutputError(Record):
-    """How far one output is from the source model's."""
-
-    entry: str
-    output: str
-    meaning: str
-    error: float
-    kl: float | None = None  # mean over rows, in nats
-    agreement: float | None = None  # share of rows with the source's top class, or of equal ids
-    cosine: float | None = None  # of the worst row
-
-
-class Timed(Record):
-    entry: str
-    shapes: dict[str, tuple[int, ...]]  # of its inputs, but for the state
-
-
-class Measurement(Record):
-    runtime: str
-    version: str
-    error: float
-    held_out_error: float | None = None
-    load_seconds: float
-    latency_seconds: float
-    memory: int
-    outputs: list[OutputError] = []
-    correct: int = 0  # rows whose top class is their label
-    labelled: int = 0
-    timed: Timed | None = None  # the call that `latency_seconds` is of
-    tokens_per_second: float | None = None
-
-
 class Gate(Record):
     gate: str
     passed: bool
@@ -106,34 +87,6 @@ class Layer(Record):
     size: int  # bytes as float32
     error: float
     measured: bool  # at the model's outputs; otherwise estimated from its own rounding
-
-
-class Trial(Record):
-    mode: str
-    kept: int
-    size: int
-    error: float
-    kl: float | None = None
-    effort: int = 0
-    relaxed: int = 0
-
-
-class Estimate(Record):
-    """A point on the curve that the precision search went by."""
-
-    size: int
-    error: float
-
-
-class Choices(Record):
-    """All that the precision search decides."""
-
-    mode: str
-    integer_only: bool = False
-    effort: int = 0  # of rounding: 1 scales channels, and 2 also rotates them and compensates errors
-    thrift: int = 0  # 1: at 4 bits, a scale for each channel in place of blocks; 2: no factors or rotations either
-    bits: dict[str, int] = {}  # of the layers that have more than the mode's
-    relaxed: dict[str, int] = {}  # 1: activations are rounded by their range on each call; 2: they stay float
 
 
 class Target(Record):
@@ -181,24 +134,6 @@ class State(Record):
     order: list[str]  # entry points that give the first state, and last the one that rolls it forward
     steps: int  # the most calls of that one that were validated in a row
     decoding: Decoding | None = None
-
-
-class SampleInput(Record):
-    shape: tuple[int, ...]
-    zeros: bool = False  # otherwise a fixed pattern
-
-
-class SampleOutput(Record):
-    shape: tuple[int, ...]
-    stride: int
-    values: list[float]  # every `stride`th
-
-
-class Sample(Record):
-    """A call that holds nothing of the examples but a shape, and the source model's answer."""
-
-    inputs: dict[str, SampleInput]
-    outputs: dict[str, SampleOutput] = {}
 
 
 class Manifest(Record):
@@ -270,7 +205,7 @@ def build(config: Config, candidate: Candidate) -> Manifest:
         assets=assets,
         checks=digest_of(traced.examples, config.model_dump(include={"targets", "meanings"})),
         state=_state(traced.examples),
-        samples={entry: Sample(**sample.model_dump()) for entry, sample in candidate.reference.samples.items()},
+        samples=candidate.reference.samples,
     )
 
 
@@ -334,13 +269,13 @@ def _describe(target: Validated, config: Config) -> Target:
         error=target.error,
         max_error=target.max_error,
         max_kl=target.max_kl,
-        measurements=[Measurement(**measurement.model_dump()) for measurement in target.measurements],
+        measurements=target.measurements,
         gates=[Gate(gate=each.gate, passed=each.passed, detail=redact(each.detail)) for each in target.verdicts],
         kept_layers=artifact.kept,
         worst_layers=[Layer(**layer.model_dump()) for layer in worst[:LISTED_LAYERS]],
-        trials=[Trial(**trial.model_dump()) for trial in artifact.trials],
-        choices=artifact.choices and Choices(**artifact.choices.model_dump()),
-        curve=[Estimate(**estimate.model_dump()) for estimate in artifact.curve],
+        trials=artifact.trials,
+        choices=artifact.choices,
+        curve=artifact.curve,
         notes=artifact.notes,
         nodes_before=target.nodes_before,
         nodes_after=target.nodes_after,

@@ -194,9 +194,11 @@ class Format(ABC, Generic[T]):
         """The gates for those limits, on files that are known to run."""
         return []
 
-    @abstractmethod
     def largest_tensors(self, folder: Path, model: Model, inputs: Arrays) -> list[tuple[str, int]]:
         """Descriptions and bytes of the largest tensors alive at the peak, found without running the model."""
+        from coldchain.graph import liveness
+
+        return liveness.largest_tensors(liveness.entry_for(model, inputs), inputs)
 
     @abstractmethod
     def oldest_runtime(self, folder: Path) -> str:

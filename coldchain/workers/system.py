@@ -65,11 +65,11 @@ def available_memory(held: int = 0) -> int:
     return min([psutil.virtual_memory().available + held, *(int(limit) for limit in limits if limit.isdigit())])
 
 
-def held_memory(pid: int) -> int:
+def held_memory(pid: int, alone: bool = False) -> int:
     """Of a process and all that it started. Linux tells mapped files apart, which it can drop by itself."""
     try:
         process = psutil.Process(pid)
-        usages = [member.memory_info() for member in (process, *process.children(recursive=True))]
+        usages = [member.memory_info() for member in (process, *(() if alone else process.children(recursive=True)))]
     except psutil.NoSuchProcess:
         return 0
     return sum(usage.rss - getattr(usage, "shared", 0) for usage in usages)

@@ -1,5 +1,6 @@
 """One worker process, seen from the flow."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -52,6 +53,7 @@ class Worker:
                 env=defaults | os.environ | ENVIRONMENT | {"COLDCHAIN_HOME": str(home())},
                 start_new_session=True,
             )
+        self._alone = itertools.cycle([True] * 3 + [False])  # finding its children reads every process's entry
         self._lifeline = system.Lifeline(self._process.pid)
 
     @property
@@ -92,7 +94,7 @@ class Worker:
             if self._connection.poll(WATCH_SECONDS):
                 message: tuple[str, Any] = self._connection.recv()
                 return message
-            if self.memory() > memory_cap:
+            if system.held_memory(self._process.pid, alone=next(self._alone)) > memory_cap:
                 raise MemoryCapError(memory_cap)
             if system.has_exited(self._process.pid):  # a child of its own may hold the connection open
                 raise EOFError

@@ -10,6 +10,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 from safetensors.flax import load_file
 
+from coldchain.targets.tflite.snippets import SHARING
 from examples.smollm2 import model as smollm2
 from examples.smollm2 import texts
 from examples.whisper import model as whisper
@@ -39,7 +40,8 @@ def test_smollm2(tmp_path):
     del score
     print(texts.tokenizer().decode(tokens[0].tolist()))
     found = copied.snippets(release.folder)
-    assert copied.in_python(with_prompt(found["phone", "Python"], prompt)) == tokens.tolist()
+    for language in ("Python", SHARING):
+        assert copied.in_python(with_prompt(found["phone", language], prompt)) == tokens.tolist()
     assert copied.in_browser(with_prompt(found["web", "JavaScript"], prompt), release.folder) == tokens.tolist()
 
 
@@ -61,8 +63,9 @@ def test_whisper(tmp_path):
     found = {
         language: with_prompt(code, speech.PROMPT) for (_, language), code in copied.snippets(release.folder).items()
     }
-    python = found["Python"].replace('np.zeros([1, 3000, 80], "float32")', "features")
-    assert copied.in_python(python, features=features) == [tokens]
+    for language in ("Python", SHARING):
+        python = found[language].replace('np.zeros([1, 3000, 80], "float32")', "features")
+        assert copied.in_python(python, features=features) == [tokens]
     fetched = '[1, 3000, 80], "float32", await (await fetch("node_modules/features")).arrayBuffer()'
     script = found["LiteRT.js"].replace('[1, 3000, 80], "float32"', fetched)
     assert copied.in_browser(script, release.folder, features=features.tobytes()) == [tokens]

@@ -11,6 +11,7 @@ import pytest
 
 from coldchain.flows.release import release_file
 from coldchain.releases import previewing
+from coldchain.targets.tflite.snippets import SHARING
 from coldchain.targets.web import chromium
 
 pytestmark = pytest.mark.usefixtures("warm_workers")
@@ -28,6 +29,9 @@ def classify(weights, image):
 def step(weights, tokens, start, cache):
     cache = jax.lax.dynamic_update_slice_in_dim(cache, weights["table"][tokens[0]], start, 0)
     return {"logits": jnp.sin(3 * weights["places"] @ cache) @ weights["table"].T, "new_cache": cache}
+
+def prompt(weights, tokens):
+    return step(weights, tokens, 0, jnp.zeros((12, 8)))
 """
 CNN = """
 name: cnn
@@ -119,6 +123,21 @@ def test_the_snippet_of_a_language_model_decodes(decoder, folder):
     answers += [copied.in_browser(found[key], decoder) for key in (("web", "JavaScript"), ("fixed", "LiteRT.js"))]
     assert answers == [[greedy(folder, [4, 9], 9)]] * 5
     assert (decoder / "report.html").read_text().count("tokens per second") == 4
+
+
+def test_a_prompt_and_a_step_can_share_their_weights(folder, warm_workers):
+    tokens = "tokens: {shape: [1, %s], dtype: int32}"
+    prompt = f"{{model: 'models.py:prompt', inputs: {{{tokens % 'length'}}}, examples: tokens.npz}}"
+    others = "start: {shape: [], dtype: int32}, cache: {shape: [12, 8]}"
+    step = f"{{inputs: {{{tokens % 1}, {others}}}, examples: step.npz}}"
+    np.savez(folder / "tokens.npz", tokens=[[3, 17]])
+    np.savez(folder / "step.npz", tokens=[[8]], start=2)
+    kept = [line for line in DECODER.splitlines() if line.startswith(("source", "constraints", "state", "publish"))]
+    own = ["name: two", f"entry_points: {{prompt: {prompt}, step: {step}}}", "targets: {phone: {format: tflite}}"]
+    (folder / "two.yaml").write_text("\n".join(own + kept))
+    code = copied.snippets(released(folder, "two"))["phone", SHARING].replace("tokens = [1]", "tokens = [4, 9, 2]")
+    (answer,) = copied.in_python(code)
+    assert len(answer) > 6 and answer == greedy(folder, [4, 9, 2], len(answer) - 3)
 
 
 def test_a_release_holds_no_example_and_says_what_was_timed(cnn):

@@ -80,3 +80,21 @@ def test_a_newer_format_asks_for_an_upgrade():
 def test_damage_is_refused(data):
     with pytest.raises(ColdchainError, match=r"manifest\.json is damaged"):
         manifest.parse(data)
+
+
+def fields_of(schema):
+    kept = ("type", "$ref", "anyOf", "items", "additionalProperties", "enum")
+    return {
+        f"{owner}.{name}": {key: field[key] for key in kept if key in field}
+        for owner, record in (schema["$defs"] | {"Manifest": schema}).items()
+        for name, field in record["properties"].items()
+    }
+
+
+def test_no_stored_field_changes_and_new_ones_have_defaults():
+    schema = manifest.Manifest.model_json_schema()
+    stored, now = json.loads(Path(__file__).with_name("manifest_fields.json").read_text()), fields_of(schema)
+    assert {name: now.get(name) for name in stored} == stored
+    for owner, record in (schema["$defs"] | {"Manifest": schema}).items():
+        if any(name.startswith(f"{owner}.") for name in stored):
+            assert {f"{owner}.{name}" for name in record.get("required", ())} <= stored.keys()

@@ -19,7 +19,7 @@ MOST_SKIPPED = 64  # updates passed one by one. Layers that write in order pass 
 
 
 def shorten_chains(model: Model, tidying: Sequence[Rewrite]) -> None:
-    for graph in [graph for root in model.roots() for graph in root.graphs()]:
+    for graph in model.graphs():
         if any(node.op == blocks.OP for node in graph.nodes()):
             rewriting.apply(graph, [*tidying, _Reading().rewrite])
             while rewriting.sweep(graph, [_merging(graph)]):

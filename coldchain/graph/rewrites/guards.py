@@ -11,7 +11,7 @@ ORDERINGS = {"Less": operator.lt, "LessEqual": operator.le, "Greater": operator.
 
 
 def drop_settled(model: Model) -> None:
-    for graph in [graph for root in model.roots() for graph in root.graphs()]:
+    for graph in model.graphs():
         rewriting.sweep(graph, [_settling(bounds.Analysis(graph))])
 
 

@@ -18,5 +18,5 @@ def live_choices(config: Config, name: str | None) -> Choices | None:
             new = config.targets[name]
             asked = (new.format, new.quantize, budget_of(new).max_error, new.max_kl)
             if asked == (old.format, old.quantize, old.max_error, old.max_kl):
-                return Choices(**old.choices.model_dump())
+                return old.choices
     return None

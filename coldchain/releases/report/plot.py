@@ -6,8 +6,9 @@ x is a percentage and y is in pixels, so the plot fits any width while its text 
 import math
 from dataclasses import dataclass, replace
 
+from coldchain.core.records import Estimate
 from coldchain.core.units import error_text, size_text
-from coldchain.releases.manifest import Estimate, Manifest, Target
+from coldchain.releases.manifest import Manifest, Target
 
 HEIGHT = 240
 LINE_HEIGHT = 16

@@ -6,7 +6,7 @@ import re
 from abc import abstractmethod
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from coldchain.config.schema import Config
 from coldchain.core import progress, versions
@@ -33,7 +33,12 @@ class Conversion(Record):
         return " ".join(dict.fromkeys(reason for bound in self.bindings.values() for reason in bound.unread))
 
 
+_still_open: dict[str, OpenedSource] = {}  # from converting, until it has answered
+
+
 class TensorFlowFrontend(Frontend):
+    stays_open: ClassVar[bool] = False  # whether it is done with its files once it is converted
+
     @abstractmethod
     def open(self, path: Path, request: binding.Request) -> OpenedSource: ...
 
@@ -85,7 +90,8 @@ class TensorFlowFrontend(Frontend):
         request = binding.request_of(config)
         bindings = self.conversion(request, snapshot).bindings
         with fetching.opened(snapshot) as path:
-            return reference.reference(self.open(path, request), bindings, traced)
+            source = _still_open.pop(snapshot.fingerprint, None) or self.open(path, request)
+            return reference.reference(source, bindings, traced)
 
     def text_scopes(self, config: Config, snapshot: Snapshot) -> list[str]:
         from coldchain.graph import storage
@@ -99,8 +105,10 @@ class TensorFlowFrontend(Frontend):
             from coldchain.sources.tensorflow import converting
 
             progress.say("reading the graph")
+            _still_open.clear()
             with fetching.opened(snapshot) as path:
-                model, bindings = converting.convert(self.open(path, request), request)
+                model, bindings = converting.convert(source := self.open(path, request), request)
+            _still_open.update({snapshot.fingerprint: source} if self.stays_open else {})
             return Conversion(
                 model=storage.save(model),
                 bindings=bindings,
@@ -124,6 +132,7 @@ class SavedModelFrontend(TensorFlowFrontend):
 
 class KerasFrontend(TensorFlowFrontend):
     worker = "keras"
+    stays_open = True
 
     def open(self, path: Path, request: binding.Request) -> OpenedSource:
         from coldchain.sources.tensorflow.keras_models import OpenedKerasModel

@@ -101,14 +101,14 @@ class OpenedKerasModel(OpenedSource):
         return model
 
     def _function(self, model: Any) -> Any:
-        function = tf.function(lambda *xs: self._apply(model, list(xs)), autograph=False, reduce_retracing=True)
-        return self._functions.setdefault(id(model), function)
+        return tf.function(lambda *xs: self._apply(model, list(xs)), autograph=False, reduce_retracing=True)
 
     def _predict(self, model: Any, inputs: Arrays) -> Arrays:
         """In a graph, as `predict` does. Some layers, such as Resizing on integers, answer otherwise when eager."""
         order = self.inputs(DEFAULT_ENTRY)
+        function = self._functions.setdefault(id(model), self._function(model))  # never the trace that is converted
         with without_grappler():
-            return call_by_name(lambda **tensors: self._function(model)(*(tensors[name] for name in order)), inputs)
+            return call_by_name(lambda **tensors: function(*(tensors[name] for name in order)), inputs)
 
     def _apply(self, model: Any, tensors: list[Any]) -> dict[str, Any]:
         state, count = self._states[id(model)], len(tensors) - len(self.state)

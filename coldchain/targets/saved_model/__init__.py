@@ -15,7 +15,6 @@ from coldchain.targets.options import WarehouseTarget
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model
     from coldchain.quantization.quantizer import Scheme
-    from coldchain.store.arrays import Arrays
     from coldchain.targets.snippets import Snippet, Usage
 
 
@@ -77,11 +76,6 @@ class SavedModel(Format[SavedModelTarget]):
         from coldchain.targets.saved_model.examining import examine
 
         return examine(folder)
-
-    def largest_tensors(self, folder: Path, model: Model, inputs: Arrays) -> list[tuple[str, int]]:
-        from coldchain.graph import liveness
-
-        return liveness.largest_tensors(liveness.entry_for(model, inputs), inputs)
 
     def oldest_runtime(self, folder: Path) -> str:
         from coldchain.targets.saved_model.examining import oldest_runtime

@@ -15,7 +15,6 @@ from coldchain.targets.tfjs.options import TFJSTarget
 if TYPE_CHECKING:
     from coldchain.graph.ir import Model
     from coldchain.quantization.quantizer import Scheme
-    from coldchain.store.arrays import Arrays
     from coldchain.targets.snippets import Snippet, Usage
 
 
@@ -76,11 +75,6 @@ class TFJS(Format[TFJSTarget]):
         from coldchain.targets.tfjs import limits
 
         return [limits.check(folder, calls)]
-
-    def largest_tensors(self, folder: Path, model: Model, inputs: Arrays) -> list[tuple[str, int]]:
-        from coldchain.graph import liveness
-
-        return liveness.largest_tensors(liveness.entry_for(model, inputs), inputs)
 
     def oldest_runtime(self, folder: Path) -> str:
         from coldchain.targets.tfjs import reading

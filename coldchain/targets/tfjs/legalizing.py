@@ -67,7 +67,7 @@ def legalize(model: Model) -> None:
 
 def _refuse_the_rest(model: Model, objections: dict[str, str]) -> None:
     """Each objection comes with the name of the first node that it applies to."""
-    for graph in (graph for root in model.roots() for graph in root.graphs()):
+    for graph in model.graphs():
         for node in constants.split(graph)[0]:
             if objection := catalog.objection(node):
                 objections.setdefault(objection, node.name)

@@ -91,7 +91,7 @@ class _Writer:
         self._initializer = model.initializer
         # Code that ignores signatures runs the first subgraph.
         entries = dict(sorted(model.entries.items(), key=lambda entry: entry[0] != DEFAULT_ENTRY))
-        graphs = [*entries.values(), *(graph for root in model.roots() for graph in root.graphs())]
+        graphs = [*entries.values(), *model.graphs()]
         self._positions = {graph: position for position, graph in enumerate(dict.fromkeys(graphs))}
         names = {graph: name for name, graph in entries.items()}
         self._subgraphs = [self._subgraph(graph, names.get(graph)) for graph in self._positions]

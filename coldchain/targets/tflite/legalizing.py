@@ -143,7 +143,7 @@ def _is_too_new(node: Node, profile: Profile) -> bool:
 
 def _refuse_leftovers(model: Model) -> None:
     places: dict[str, dict[str, None]] = defaultdict(dict)
-    for graph in (graph for root in model.roots() for graph in root.graphs()):
+    for graph in model.graphs():
         for node in constants.split(graph)[0]:
             if obstacle := _obstacle(node):
                 places[obstacle.removeprefix(PREFIX)][node.name] = None

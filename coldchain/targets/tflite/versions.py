@@ -101,7 +101,7 @@ def release(node: Node) -> int:
 
 def refuse_newer(model: Model, oldest: int) -> None:
     places: dict[tuple[str, int], dict[str, None]] = defaultdict(dict)
-    for graph in (graph for root in model.roots() for graph in root.graphs() if oldest != NEWEST):
+    for graph in (graph for graph in model.graphs() if oldest != NEWEST):
         for node in (node for node in constants.split(graph)[0] if release(node) > oldest):
             places[node.op.removeprefix(PREFIX), release(node)][node.name] = None
     if places:

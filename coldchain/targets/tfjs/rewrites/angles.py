@@ -18,7 +18,7 @@ TURN_BITS = 256
 
 
 def guard(model: Model) -> None:
-    for graph in [graph for root in model.roots() for graph in root.graphs()]:
+    for graph in model.graphs():
         rules = rewriting.sparing_constants([_helping(bounds.Analysis(graph))])
         rewriting.sweep(graph, rules)  # once, as the new forms hold the same ops
 

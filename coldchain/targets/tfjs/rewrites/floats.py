@@ -7,6 +7,7 @@ from coldchain.graph.decompositions.elementwise import ELEMENTWISE
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewriting import either_order, rewrite, used_once
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
+from coldchain.targets.tfjs.rewrites.integers import is_a_size
 
 op = ops.elementwise
 
@@ -19,10 +20,12 @@ def floor_divide(node: Node) -> Value:
 
 @guard("Cast")
 def cast(node: Node) -> Value | None:
-    """wasm casts to bool by keeping the lowest byte."""
+    """wasm casts to bool by keeping the lowest byte, and the cpu backend does not round an integer to float32."""
     (x,) = node.inputs
     if x.dtype == node.output.dtype:
         return x
+    if (x.dtype, node.output.dtype) == ("int32", "float32") and not is_a_size(x):
+        return ops.mul(raw(ops.cast(x, "float32")), 1)
     if node.output.dtype != "bool":
         return None
     return ops.emit("NotEqual", [x, ops.const(0, x.dtype)], "bool", x.inferred_shape)
@@ -50,8 +53,7 @@ def floored_remainder(node: Node) -> Value | None:
     a, b = node.inputs
     if all(map(_is_a_magnitude, node.inputs)):
         return None
-    size = raw(op("FloorMod", op("Abs", a), op("Abs", b)))
-    truncated = ops.select(op("Less", a, 0), op("Neg", size), size)
+    truncated = ELEMENTWISE["Mod"](a, b)
     differ = op("NotEqual", op("Less", truncated, 0), op("Less", b, 0))
     return ops.select(op("LogicalAnd", differ, op("NotEqual", truncated, 0)), ops.add(truncated, b), truncated)
 
@@ -73,15 +75,6 @@ def power(node: Node) -> Value | None:
         return None
     is_one = op("LogicalOr", op("Equal", x, 1.0), op("LogicalAnd", op("Equal", x, -1.0), op("IsInf", y)))
     return ops.select(is_one, 1.0, raw(op("Pow", x, y)))
-
-
-@rewrite("Mul")
-def gelu_with_erf(node: Node) -> Value | None:
-    """x erfc(c x) = x (1 - erf(c x)): GELU does not need erfc's accuracy far out in the tail."""
-    for x, gate in either_order(node):
-        if gate.op == "Erfc" and _unscaled(gate.node.inputs[0]) is _unscaled(x):
-            return ops.mul(x, ops.sub(1.0, op("Erf", gate.node.inputs[0])))
-    return None
 
 
 def spare_hard_swish(model: Model) -> None:
@@ -115,5 +108,5 @@ def _unscaled(value: Value) -> Value:
     return value
 
 
-ACTIVATIONS = [gelu_with_erf, tanh_gate_as_sigmoid]
+ACTIVATIONS = [tanh_gate_as_sigmoid]
 REWRITES = [floor_divide, cast, keep_nan_of_either_operand, sign, floored_remainder, power]

@@ -20,7 +20,7 @@ MOVEMENT = ("Reshape", "Slice", "StridedSlice", "Pack", "Unpack", "ConcatV2", "C
 def multiply(node: Node) -> Value | None:
     """a b = a low + (a high) 2^16, where b = high 2^16 + low and |low| <= 2^15"""
     a, b = node.inputs
-    if _is_exact_factor(a) or _is_exact_factor(b) or _is_a_size(node.output):
+    if _is_exact_factor(a) or _is_exact_factor(b) or is_a_size(node.output):
         return None
     low = _signed_half(b)
     high = raw(ops.elementwise("FloorDiv", ops.sub(b, low), 2**16))
@@ -30,7 +30,7 @@ def multiply(node: Node) -> Value | None:
 @guard("FloorDiv", dtype="int32")
 def floor_divide(node: Node) -> Value | None:
     """a // b = q - (q b - (a - a mod b)) / b for a rough quotient q. The second division is small, so it is exact."""
-    if _is_a_size(node.output):
+    if is_a_size(node.output):
         return None
     a, b = node.inputs
     rough = raw(ops.elementwise("FloorDiv", a, b))
@@ -71,7 +71,7 @@ def product_by_halves(node: Node) -> Value | None:
     """Each half of an axis times the other, until one entry is left."""
     x, listed = node.inputs[0], constants.integers(node.inputs[1])
     axes = [axis % x.rank for axis in listed or ()]
-    if listed is None or _is_a_size(node.output) or not all(x.shape[axis] for axis in axes):
+    if listed is None or is_a_size(node.output) or not all(x.shape[axis] for axis in axes):
         return None
     for axis in axes:
         while (size := x.shape[axis] or 0) > 1:
@@ -147,7 +147,7 @@ def _is_exact_factor(value: Value) -> bool:
     return array is not None and all(size <= EXACT_FACTOR or size.bit_count() == 1 for size in sizes)
 
 
-def _is_a_size(value: Value) -> bool:
+def is_a_size(value: Value) -> bool:
     """Whether it is worked out from tensors' shapes alone. Such numbers are small."""
     pending, seen = [value], set()
     while pending:

@@ -21,7 +21,7 @@ def beyond_int32(model: Model) -> dict[str, str]:
         for name, value in graph.outputs.items()
         if value.dtype in UNSIGNED
     }
-    for node in (node for root in model.roots() for graph in root.graphs() for node in constants.split(graph)[0]):
+    for node in (node for graph in model.graphs() for node in constants.split(graph)[0]):
         for dtype in {value.dtype for value in node.inputs}.intersection(UNSIGNED):
             if [out.dtype for out in node.outputs] != ["int32"]:
                 found.setdefault(f"{node.op} on {dtype}", node.name)
@@ -30,8 +30,7 @@ def beyond_int32(model: Model) -> dict[str, str]:
 
 def narrow(model: Model) -> None:
     rewriting.apply(model, sparing_constants([wrap_short_integers]))
-    graphs = [graph for root in model.roots() for graph in root.graphs()]
-    for graph in graphs:
+    for graph in model.graphs():
         running, used = constants.split(graph)
         narrowed = {value: ops.cast(value, dtypes.narrow(value.dtype)) for value in used}
         graph.outputs = {name: narrowed.get(value, value) for name, value in graph.outputs.items()}

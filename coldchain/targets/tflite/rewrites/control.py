@@ -38,7 +38,7 @@ def give_outputs_their_own_tensors(model: Model) -> None:
     """Copy an output that is an input, a constant or another output: the runtime shares and swaps their memory."""
     roots = model.roots()
     bodies = {node.attrs["bodySubgraphIndex"] for node in model.all_nodes() if node.op == "tfl.WHILE"}
-    for graph in (graph for root in model.roots() for graph in root.graphs()):
+    for graph in model.graphs():
         inputs = list(graph.inputs.values())
         taken = set(inputs)
         for at, (name, value) in enumerate(graph.outputs.items()):

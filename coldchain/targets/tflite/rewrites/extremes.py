@@ -46,7 +46,7 @@ HELPED: dict[str, tuple[float, Callable[[Value], Value]]] = {
 
 
 def guard(model: Model, on_gpu: bool) -> None:
-    for graph in [graph for root in model.roots() for graph in root.graphs()]:
+    for graph in model.graphs():
         rewriting.sweep(graph, [_helping(bounds.Analysis(graph), on_gpu)])  # once, as the new forms hold the same ops
 
 

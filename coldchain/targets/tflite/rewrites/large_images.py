@@ -90,7 +90,7 @@ def enlarge_by_depth(node: Node) -> Value | None:
 
 
 def split_layers(model: Model) -> None:
-    for graph in [graph for root in model.roots() for graph in root.graphs()]:
+    for graph in model.graphs():
         rewriting.sweep(graph, [_splitting(graph)])
 
 

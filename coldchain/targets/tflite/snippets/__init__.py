@@ -5,6 +5,7 @@ import re
 from coldchain.targets.snippets import Snippet, Usage, render
 
 ACCELERATORS = {"browser": "wasm", "gpu": "webgpu"}
+SHARING = "Python, with one copy of the weights"
 
 
 def snippets(usage: Usage) -> list[Snippet]:
@@ -15,6 +16,9 @@ def snippets(usage: Usage) -> list[Snippet]:
         return "int8" if usage.integer_io and dtype == "float32" else dtype
 
     found = [Snippet("Python", filled("python"))]
+    ends = [end for each in usage.signatures.values() for end in (*each.inputs.values(), *each.outputs.values())]
+    if usage.order[1:] and not usage.integer_io and all(end.dtype in ("float32", "int32") for end in ends):
+        found.append(Snippet(SHARING, filled("shared_weights")))
     if accelerator := next((ACCELERATORS[name] for name in ACCELERATORS if name in usage.runtimes), None):
         found.append(Snippet("LiteRT.js", filled("javascript", accelerator=accelerator, held=stored)))
     found.append(Snippet("Kotlin", filled("kotlin", stored=stored), is_tested=False))
