@@ -109,7 +109,7 @@ class Quantizer:
     def _share(self, groups: dict[Weight, list[Weight]]) -> list[Weight]:
         """Dealt out largest first, each to the share that has least. Layers with one input stay together."""
         (own, count), everything = self.plan.share, dict.fromkeys(self.weights.values())
-        loads, dealt = [0] * count, {}
+        loads, dealt = [0] * count, dict[Weight, int]()
         for weight in sorted(everything, key=lambda weight: -weight.nbytes):
             dealt[weight] = dealt.setdefault(groups.get(weight, [weight])[0], loads.index(min(loads)))
             loads[dealt[weight]] += weight.nbytes
