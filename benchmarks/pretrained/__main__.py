@@ -73,7 +73,10 @@ def _row(name: str, format: str, calls: list[Arrays], answers: list[Arrays]) -> 
     ]
     shrink, kl = manifest["source"]["weight_bytes"] / summary.size, unseen[0].kl
     figures = f"{summary.size / 1e6:.1f} | {shrink:.2f}x | {'yes' if shrink >= SHRINK else 'no'} | {seconds:.0f}"
-    print(f"| {name} | {format} | {figures} | {max(each.error for each in unseen):.3f} | {f'{kl:.4f}' if kl else ''} |")
+    print(
+        f"| {name} | {format} | {figures} | {max(each.error for each in unseen):.3f} | {f'{kl:.4f}' if kl else ''} |",
+        flush=True,
+    )
     return bool(shrink >= SHRINK)
 
 

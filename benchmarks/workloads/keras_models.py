@@ -41,7 +41,7 @@ def settled(model: Any, x: Any, examples: int = 64) -> Made:
 
 def crops(side: int) -> Any:
     photographs = load_sample_images().images
-    corners = enumerate(RANDOM.integers(0, 230, (104, 2)))
+    corners = enumerate(RANDOM.integers(0, 230, (264, 2)))
     return np.float32([photographs[n % 2][top::2, left::2][:side, :side] for n, (top, left) in corners])
 
 

@@ -64,6 +64,12 @@ def _sliced(node: Node, x: Any, begin: Any, _: Any) -> Any:
     return x[tuple(slice(start, start + size) for start, size in zip(begin, node.output.shape, strict=True))]
 
 
+def _multiplied(node: Node, *operands: Any) -> Any:
+    """In float64, so that the order of the sums, which differs between processors, does not show."""
+    a, b = (x.swapaxes(-1, -2) if flip else x for x, flip in zip(operands, shapes.flips(node.attrs), strict=True))
+    return np.matmul(a, b, dtype=np.float64 if a.dtype == np.float32 else None)
+
+
 _LAYER = Trait.PURE | Trait.LINEAR_LAYER
 _BY_NAMES = {
     "Const ImmutableConst": Op(None, Trait.PURE | Trait.LEAF, dtype=None),
@@ -124,8 +130,8 @@ _BY_NAMES = {
     "Fill": Op(lambda sizes, x, **_: shapes.given(sizes), dtype=1),
     "Range": Op(lambda *_, **__: (None,)),
     "Shape": Op(lambda x, **_: (x.rank,), dtype=None),
-    "MatMul": Op(shapes.multiplied, _LAYER),
-    "BatchMatMulV2": Op(shapes.multiplied),
+    "MatMul": Op(shapes.multiplied, _LAYER, _multiplied),
+    "BatchMatMulV2": Op(shapes.multiplied, evaluate=_multiplied),
     "Conv2D": Op(shapes.convolved, _LAYER),
     "Conv3D": Op(shapes.convolved),
     "DepthwiseConv2dNative": Op(shapes.convolved_by_channel, _LAYER),

@@ -54,6 +54,17 @@ def test_freezing_turns_tensorflow_variables_into_constants():
     np.testing.assert_array_equal(frozen.attrs["value"], bias)
 
 
+def test_a_product_of_weights_is_done_while_writing_unless_it_is_larger():
+    def build(rows, inner):
+        product = ops.matmul(ops.const(floats(rows, inner)), ops.const(floats(400, inner)), transpose_b=True)
+        return lambda x: ops.add(x, product)
+
+    for rows, inner, products in ((50, 400, 0), (400, 50, 1)):
+        model = support.optimized(model_of(build(rows, inner), x=floats(rows, 400)))
+        assert sum(node.op == "MatMul" for node in constants.split(model.entries["serving_default"])[0]) == products
+        same_answers(build(rows, inner), x=floats(rows, 400))
+
+
 def test_a_large_weight_stays_out_of_the_graph():
     model = support.optimized(model_of(lambda x: ops.matmul(x, ops.const(floats(500, 500))), x=floats(1, 500)))
     stored = storage.save(model)

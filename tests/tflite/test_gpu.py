@@ -71,6 +71,7 @@ CASES = {
         lambda x: [stem(1 + y) for y in (x / (x + 9), jnp.log(x * x), jax.lax.rsqrt(x * x), (x * x) ** -0.3)],
         floats(1, 8, 8, 3),
     ),
+    "running sums": (lambda x: [y.cumsum(axis) for y in (x, x[0]) for axis in range(y.ndim)], floats(3, 5, 6)),
     "angles": (lambda x: (jnp.sin(x), jnp.cos(x * 1024)), floats(5, 8)),
 }
 
@@ -93,6 +94,16 @@ def test_it_runs_wholly_on_the_gpu_and_is_right(name, tmp_path):
 def test_every_mode_runs(runtime, mode, budget, tmp_path):
     inputs, _ = written(tmp_path, stem, floats(1, 16, 16, 3), mode=mode, backends=runtime)
     assert error(runtime, tmp_path, stem, inputs) < budget
+
+
+@needs_chromium
+@pytest.mark.slow
+def test_a_strided_pointwise_convolution_at_8_bits(tmp_path):
+    def shortcut(x):
+        return nn.Conv(32, (1, 1), 2, use_bias=False).apply({"params": {"kernel": floats(1, 1, 64, 32)}}, x)
+
+    inputs, _ = written(tmp_path, shortcut, floats(1, 5, 4, 64), mode="dynamic", backends="gpu")
+    assert error("gpu", tmp_path, shortcut, inputs) < 0.02
 
 
 @needs_chromium

@@ -17,6 +17,8 @@ from coldchain.core.records import Example
 from coldchain.graph.ir import DEFAULT_ENTRY, Model
 from coldchain.store.arrays import put_arrays
 from coldchain.targets.tflite import MAIN_FILE, TFLite, reading, wheels
+from coldchain.targets.tflite.calibrating import Range
+from coldchain.targets.tflite.tensors import to_integers
 
 FORMAT = TFLite()
 TARGET = FORMAT.options(format="tflite", backends=["micro"])
@@ -98,3 +100,22 @@ def test_padding_that_a_convolution_can_do_takes_no_arena(tmp_path):
     runtime, x = support.started("micro"), floats(1, 8, 4, 1, seed=3)
     runtime.load(tmp_path)
     assert relative_error(runtime.call(DEFAULT_ENTRY, {"x0": x}).outputs["y0"], np.asarray(padded(x))) < 0.03
+
+
+def test_a_pool_over_the_whole_image_gets_steps_of_its_own(tmp_path):
+    def pooled(x):
+        return (
+            jax.lax.reduce_window(jax.nn.relu(convolved(x)), 0.0, jax.lax.add, (1, 16, 16, 1), (1,) * 4, "VALID") / 256
+        )
+
+    write(tmp_path, pooled, draw := lambda seed: floats(1, 32, 32, 1, seed=seed))
+    runtime = support.started("micro")
+    runtime.load(tmp_path)
+    got = runtime.call(DEFAULT_ENTRY, {"x0": draw(100)}).outputs["y0"]
+    assert relative_error(got, np.asarray(pooled(draw(100)))) < 0.004
+
+
+def test_pixels_from_minus_one_to_one_do_not_round_at_random():
+    grid, pixels = Range(-1, 1, 0.5).grid, np.arange(256, dtype=np.float32) / 127.5 - 1
+    codes = to_integers(pixels, float(grid.scales[0]), grid.zero_point, "int8")
+    assert np.count_nonzero(np.diff(codes.astype(int)) != 1) == 1

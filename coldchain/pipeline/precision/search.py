@@ -64,7 +64,7 @@ class Search:
         candidates, base = self.candidates, self.first(mode)
         if (wish := self.tester.format.integer_only(self.tester.target)) != "no" and base.effort:
             whole = Choices(mode=mode, effort=BALANCED, integer_only=True)
-            if not self._suffices(whole) and (wish == "required" or candidates.uses(whole) < HOPELESS):
+            if wish == "required" or (not self._suffices(whole) and candidates.uses(whole) < HOPELESS):
                 whole = min(whole, whole.model_copy(update={"effort": COMPENSATED}), key=candidates.uses)
             if wish == "required" or self._suffices(whole):
                 return candidates.written(whole)

@@ -18,6 +18,7 @@ HEADROOM = 1.5  # divided by the number of examples
 MAX_HEADROOM = 0.5
 SCORE_ROOM = 0.5
 FEW_EXAMPLES = 4
+OFF_THE_TIES = 2e-4
 SYMMETRIC = 0.6
 SHARES = ("tfl.SOFTMAX", "tfl.LOGISTIC")
 
@@ -42,7 +43,8 @@ class Range:
     @property
     def grid(self) -> Grid:
         low, high = self.outer or (self.low, self.high)
-        scale = (high - low) / 255
+        # Pixels from -1 to 1 would lie just between levels, and round either way at random.
+        scale = (high - low) / 255 * (1 + OFF_THE_TIES * math.isclose(low, -high, rel_tol=1e-5))
         return Grid(np.array([scale], np.float32), round(-low / scale) - 128)
 
 

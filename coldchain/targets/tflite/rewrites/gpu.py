@@ -163,6 +163,17 @@ def keep_padding_from_pool(node: Node) -> Value | None:
     return None if is_harmless else rebuilt(node, [builtin("tfl.MUL", x, 1)]).output
 
 
+@at_run_time("tfl.CONV_2D")
+def stride_before_pointwise(node: Node) -> Value | None:
+    """The delegate runs a 1 by 1 convolution with 8-bit weights as a dense layer, whatever its strides."""
+    (x, kernel, *bias), strides = node.inputs, [1, node.attrs["strideH"], node.attrs["strideW"], 1]
+    if kernel.shape[1:3] != (1, 1) or max(strides) == 1 or x.fixed_shape is None:
+        return None
+    bounds = map(ops.vector, ([0] * 4, x.fixed_shape, strides))
+    picked = ops.emit("tfl.STRIDED_SLICE", [x, *bounds], x.dtype, (*node.output.shape[:3], x.shape[3]))
+    return rebuilt(node, [picked, kernel, *bias], strideH=1, strideW=1).output
+
+
 @at_run_time("Softmax", "LogSoftmax")
 def softmax_of_rows(node: Node) -> Value | None:
     x = node.inputs[0]
@@ -196,6 +207,17 @@ def count_in_floats(node: Node) -> Value | None:
         return None
     counts = ops.emit("Cumsum", [ops.cast(x.node.inputs[0], "float32"), axis], "float32", x.shape, **node.attrs)
     return ops.cast(counts, "int32")
+
+
+@at_run_time("Cumsum")
+def accumulate_in_an_image(node: Node) -> Value | None:
+    """At a lower rank, the delegate sums along another axis."""
+    x, axis = node.inputs[0], constants.integers(node.inputs[1])
+    if x.rank >= MAX_RANK or not axis or x.fixed_shape is None:
+        return None
+    image = ops.with_rank(x, MAX_RANK)
+    sums = rebuilt(node, [image, ops.scalar(axis[0] % x.rank + MAX_RANK - x.rank)], image.shape).output
+    return ops.reshape(sums, x.fixed_shape)
 
 
 @at_run_time("GatherV2")
@@ -268,9 +290,11 @@ NEEDED: list[Rewrite] = [
     broadcast_by_tiling,
     pad_an_image,
     keep_padding_from_pool,
+    stride_before_pointwise,
     softmax_of_rows,
     least_as_greatest,
     count_in_floats,
+    accumulate_in_an_image,
     gather_along_a_row,
     scatter_by_selects,
     wave_as_polynomial,

@@ -75,6 +75,14 @@ def pixels_as_floats(node: Node) -> Value | None:
     return ops.cast(x.node.inputs[0], "float32") if is_widened and node.output.dtype == "float32" else None
 
 
+@at_run_time("AvgPool")
+def whole_pool_as_mean(node: Node) -> Value | None:
+    """A pool's results keep its operand's steps, which are far too coarse for averages. A mean has its own."""
+    x = node.inputs[0]
+    is_whole = tuple(node.attrs["ksize"][1:3]) == x.shape[1:3] and node.attrs["padding"] == "VALID"
+    return ops.reduce("Mean", x, [1, 2], keep_dims=True) if is_whole else None
+
+
 @at_run_time("tfl.GELU")
 def gelu_by_logistic(node: Node) -> Value:
     """Neither TFLite Micro nor an NPU has GELU."""
@@ -101,6 +109,6 @@ def _is_never_negative(x: Value) -> bool:
     return x.op in ("Max", "Mean", "Reshape", "Sum") and _is_never_negative(x.node.inputs[0])
 
 
-PATTERNS = [without_nans, elu, pixels_as_floats, without_division]
+PATTERNS = [without_nans, elu, pixels_as_floats, whole_pool_as_mean, without_division]
 """These look at their operands, so they come before any is rewritten."""
 REWRITES = [without_division, as_product, unguarded]
