@@ -183,6 +183,7 @@ class Choices(Record):
 
     mode: str
     integer_only: bool = False
+    clips: bool = False  # an integer-only model's ranges leave out rare peaks
     effort: int = 0  # of rounding: 1 scales channels, and 2 also rotates them and compensates errors
     thrift: int = 0  # 1: at 4 bits, a scale for each channel in place of blocks; 2: no factors or rotations either
     bits: dict[str, int] = {}  # of the layers that have more than the mode's

@@ -44,7 +44,11 @@ def _optimized(graph: Graph) -> Graph:
     options.min_graph_nodes = -1
     options.meta_optimizer_iterations = options.ONE
     with tf.Graph().as_default():
-        return from_tensorflow.read(replace(exported, graph_def=tf_optimizer.OptimizeGraph(config, meta_graph)))
+        result = from_tensorflow.read(replace(exported, graph_def=tf_optimizer.OptimizeGraph(config, meta_graph)))
+    for name, before in graph.outputs.items():
+        if before.fixed_shape and result.outputs[name].fixed_shape is None:  # such as a pad up to a fixed length
+            result.outputs[name] = ops.reshape(result.outputs[name], before.fixed_shape)
+    return result
 
 
 def _shield(graph: Graph) -> None:

@@ -31,7 +31,8 @@ def step(weights, tokens, start, cache):
     return {"logits": jnp.sin(3 * weights["places"] @ cache) @ weights["table"].T, "new_cache": cache}
 
 def prompt(weights, tokens):
-    return step(weights, tokens, 0, jnp.zeros((12, 8)))
+    cache = jnp.pad(weights["table"][tokens[0]], [(0, 12 - tokens.shape[1]), (0, 0)])
+    return {"logits": jnp.sin(3 * weights["places"] @ cache) @ weights["table"].T, "new_cache": cache}
 """
 CNN = """
 name: cnn

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from coldchain.core.records import Artifact, Choices, Estimate
-from coldchain.pipeline.precision import allocating
+from coldchain.pipeline.precision import allocating, probing
 from coldchain.pipeline.precision.allocating import Allocation, Option
 from coldchain.pipeline.precision.blaming import blame
 from coldchain.pipeline.precision.candidates import Candidates
@@ -65,7 +65,8 @@ class Search:
         if (wish := self.tester.format.integer_only(self.tester.target)) != "no" and base.effort:
             whole = Choices(mode=mode, effort=BALANCED, integer_only=True)
             if wish == "required" or (not self._suffices(whole) and candidates.uses(whole) < HOPELESS):
-                whole = min(whole, whole.model_copy(update={"effort": COMPENSATED}), key=candidates.uses)
+                dearer = [whole.model_copy(update={"effort": COMPENSATED, "clips": clips}) for clips in (False, True)]
+                whole = min(whole, *dearer, key=self._shortfall)
             if wish == "required" or self._suffices(whole):
                 return candidates.written(whole)
             candidates.notes.append(
@@ -89,6 +90,11 @@ class Search:
 
     def _suffices(self, choices: Choices) -> bool:
         return self.candidates.passes(choices) and self.candidates.uses(choices) <= self.aim
+
+    def _shortfall(self, choices: Choices) -> tuple[float, float]:
+        """Of those that are within the budget, the best is the one with the least typical error."""
+        seen, budget = self.candidates.judged(choices), self.tester.budget
+        return max(seen.uses(budget), self.aim), probing.harm(seen.scores, budget) if seen.ran else math.inf
 
     def _reaches(self, choices: Choices, goal: float) -> bool:
         """As `_suffices`, but a sample of the examples may spare the others."""

@@ -19,6 +19,7 @@ MAX_HEADROOM = 0.5
 SCORE_ROOM = 0.5
 FEW_EXAMPLES = 4
 OFF_THE_TIES = 2e-4
+ENOUGH_TO_CLIP, LARGE, LEAST_KEPT = 32, 512, 0.75  # examples, numbers in a tensor, and of its range
 SYMMETRIC = 0.6
 SHARES = ("tfl.SOFTMAX", "tfl.LOGISTIC")
 
@@ -68,13 +69,17 @@ def candidates(graph: Graph, everything: bool = False) -> list[Value]:
     return [value for value in values if value in wanted and value.dtype == "float32"]
 
 
-def ranges(graph: Graph, seen: Mapping[Value, Seen], tight: bool = False) -> dict[Value, Range]:
+def ranges(graph: Graph, seen: Mapping[Value, Seen], tight: bool = False, clips: bool = False) -> dict[Value, Range]:
     """Scores get room to spare: a model is far surer of some inputs than it is of any example.
 
     `tight` gives them less, the more examples there are, for a model that has no other way to gain precision.
+    `clips` leaves out the rare peaks of the tensors in between.
     """
-    found = {value: range_of(each) for value, each in seen.items()}
-    for value in _scores(graph):
+    found, scores = {value: range_of(each) for value, each in seen.items()}, _scores(graph)
+    for value in found.keys() - scores - {*graph.inputs.values(), *graph.outputs.values()} if clips else ():
+        if len(seen[value].highs) >= ENOUGH_TO_CLIP and (value.size or 0) >= LARGE:
+            found[value] = replace(found[value], low=-_clipped(-seen[value].lows), high=_clipped(seen[value].highs))
+    for value in scores:
         if value in found and math.isfinite(found[value].reach):
             outer = (0.0, 1.0) if value.op in SHARES else _with_room(found[value], seen[value], tight)
             found[value] = replace(found[value], outer=outer)
@@ -115,6 +120,12 @@ def _bound(extremes: Array) -> float:
     if _is_limit(extremes):
         return top
     return top * (1 + min(HEADROOM / len(extremes), MAX_HEADROOM))
+
+
+def _clipped(extremes: Array) -> float:
+    """Among many numbers, finer steps for all are worth more than the very peak of one example in ten."""
+    top = extremes.max(initial=0)
+    return float(np.maximum(np.quantile(extremes, 0.9), LEAST_KEPT * top) if math.isfinite(top) else top)
 
 
 def _is_limit(extremes: Array) -> bool:

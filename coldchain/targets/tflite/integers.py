@@ -45,7 +45,7 @@ class IntegerOnlyCopy(IntegerCopy):
     def __init__(self, quantizer: Quantizer, graph: Graph, integer_io: bool, has_int16: bool) -> None:
         super().__init__(quantizer, graph, integer_io)
         running = constants.split(graph)[0]
-        self.ranges = calibrating.ranges(graph, quantizer.seen, tight=True)
+        self.ranges = calibrating.ranges(graph, quantizer.seen, tight=True, clips=quantizer.plan.clips)
         self.wide = _around_squares(running) if has_int16 else set()
         self.regridded: dict[tuple[Value, float, int, str], Value] = {}
         self._plan_grids(running)

@@ -2,6 +2,7 @@
 
 import re
 
+from coldchain.core.records import Signature
 from coldchain.targets.snippets import Snippet, Usage, render
 
 ACCELERATORS = {"browser": "wasm", "gpu": "webgpu"}
@@ -16,8 +17,7 @@ def snippets(usage: Usage) -> list[Snippet]:
         return "int8" if usage.integer_io and dtype == "float32" else dtype
 
     found = [Snippet("Python", filled("python"))]
-    ends = [end for each in usage.signatures.values() for end in (*each.inputs.values(), *each.outputs.values())]
-    if usage.order[1:] and not usage.integer_io and all(end.dtype in ("float32", "int32") for end in ends):
+    if usage.order[1:] and not usage.integer_io and all(map(_suits_buffers, usage.signatures.values())):
         found.append(Snippet(SHARING, filled("shared_weights")))
     if accelerator := next((ACCELERATORS[name] for name in ACCELERATORS if name in usage.runtimes), None):
         found.append(Snippet("LiteRT.js", filled("javascript", accelerator=accelerator, held=stored)))
@@ -25,6 +25,13 @@ def snippets(usage: Usage) -> list[Snippet]:
     if all(each.dtype != "string" for each in usage.inputs(usage.main)):  # Swift's API has no strings
         found.append(Snippet("Swift", filled("swift", stored=stored, item_size=_item_size), is_tested=False))
     return found
+
+
+def _suits_buffers(signature: Signature) -> bool:
+    """CompiledModel writes into buffers that the caller has made."""
+    inputs, outputs = signature.inputs.values(), signature.outputs.values()
+    are_fixed = all(end.dtype == "float32" and end.shape and str not in map(type, end.shape) for end in outputs)
+    return are_fixed and all(end.dtype in ("float32", "int32") for end in inputs)
 
 
 def _item_size(dtype: str) -> int:
