@@ -59,6 +59,13 @@ def test_fit_spends_its_room_where_it_helps(project):
     assert "needs max_size" in project.run("targets={phone: {format: tflite, quantize: fit}}").error
 
 
+def test_fit_gives_up_blocks_when_they_are_too_large(project):
+    blocks = released(project, {"quantize": "int4", "mixed_precision": False, "max_error": 1})
+    lean = released(project, {"quantize": "fit", "max_size": blocks["size"] - 1000, "max_error": 1})
+    assert (lean["mode"], lean["choices"]["thrift"], lean["choices"]["effort"]) == ("int4", 1, 2)
+    assert lean["size"] <= blocks["size"] - 1000 and lean["error"] < 1.5 * blocks["error"]
+
+
 @pytest.mark.parametrize(("loudness", "status"), [(9, "released"), (40, "failed")])
 def test_no_bytes_go_to_error_that_the_input_s_rounding_causes(project, loudness, status):
     x = np.random.default_rng(0).standard_normal((32, 160)).astype(np.float32)

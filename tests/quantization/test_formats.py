@@ -124,3 +124,20 @@ def test_a_tied_embedding_is_stored_once(runtime, mode, spelling, effort, tmp_pa
     support.started(runtime).load(tmp_path)
     got = support.started(runtime).call(DEFAULT_ENTRY, {"x0": unseen}).outputs["y0"]
     assert relative_error(got, function(unseen).numpy()) < (0.2 if bits == 4 else 0.02)
+
+
+def test_shares_of_a_survey_round_all_that_a_write_needs(tmp_path, monkeypatch):
+    format, x = support.format_of("litert"), floats(64, 64)
+    function = lambda x: (x @ kernel(64, 96) + x @ (kernel(64, 96) + 1)) @ kernel(96, 32) @ kernel(32, 48)  # noqa: E731
+    model = support.optimized(Model({DEFAULT_ENTRY: graph_of(function, [x])}))
+    format.legalize(model)
+    stored, target = storage.save(model), format.options(format=format.name)
+    plan = Plan(mode="int4", workspace=tmp_path, effort=2)
+    format.calibrate(storage.load(stored), target, "litert", examples(x), plan)
+    shares = [
+        format.survey(storage.load(stored), target, plan.model_copy(update={"share": (at, 2)}), ()) for at in (0, 1)
+    ]
+    assert [len(share) for share in shares] == [2, 2]
+    monkeypatch.delattr(rounding, "by_channel")
+    layers = format.write(storage.load(stored), target, plan, tmp_path)
+    assert {layer.name for layer in layers} == shares[0].keys() | shares[1].keys()
