@@ -67,12 +67,16 @@ def _release(
     configs: list[str], overrides: list[str], rerun_from: "RerunFrom", publish: bool, dask: str | None
 ) -> "list[Outcome]":
     gc.disable()  # imports make no garbage, and collecting takes a tenth of their time
-    from coldchain.config import loading
-    from coldchain.pipeline.run import shared_workers, started_early, watcher
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the workers' cores
     from coldchain.workers.pool import WorkerPool
 
-    files = [str(file) for file in loading.find(configs)]
     with WorkerPool() as pool:
+        pool.warm(*["plain"] * (not dask))
+
+        from coldchain.config import loading
+        from coldchain.pipeline.run import shared_workers, started_early, watcher
+
+        files = [str(file) for file in loading.find(configs)]
         if not dask:
             with suppress(ConfigError):  # the flow reports it
                 shared_workers.set(started_early(pool, loading.load(files[0], overrides), alone=len(files) == 1))

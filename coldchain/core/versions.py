@@ -1,6 +1,7 @@
 """The versions of everything that decides what a stage produces."""
 
 import hashlib
+import os
 import platform
 from functools import cache
 from importlib import import_module
@@ -28,10 +29,11 @@ def libraries() -> dict[str, str]:
 def fingerprint() -> str:
     """Changes with any library version and with any edit to our own files, released or not."""
     code = {
-        f"{package}/{file.relative_to(folder).as_posix()}": hashlib.sha256(file.read_bytes()).hexdigest()
+        f"{package}{folder.removeprefix(root)}/{name}": hashlib.sha256(Path(folder, name).read_bytes()).hexdigest()
         for package in PACKAGES
-        for folder in import_module(package).__path__
-        for file in sorted(Path(folder).rglob("*.*"))
-        if file.suffix in CODE_SUFFIXES
+        for root in import_module(package).__path__
+        for folder, _, names in sorted(os.walk(root))
+        for name in sorted(names)
+        if name.endswith(CODE_SUFFIXES)
     }
     return digest_of(code, libraries())

@@ -33,7 +33,11 @@ class HeadStart:
 
     def _trace(self, pool: WorkerPool) -> tuple[Snapshot, Traced]:
         deadline.set(time.monotonic() + CONVERT_TIMEOUT)
-        return pool.call(frontend_for(self._config.source).worker, fetch_and_trace, self._config)
+        found = pool.call(frontend_for(self._config.source).worker, fetch_and_trace, self._config)
+        formats = [(FORMATS[target.format], target) for target in self._config.targets.values()]
+        light = (format.runtime_module for format, target in formats if not format.writes_with_tensorflow(target))
+        pool.warm(*filter(None, light))
+        return found
 
 
 def import_ahead(config: Config) -> None:

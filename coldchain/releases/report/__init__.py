@@ -44,6 +44,7 @@ def render(manifest: Manifest, previous: Manifest | None, url: str | None, own: 
 
 @cache
 def page() -> "Template":
+    """With its parts compiled too, so that a worker can do this ahead of time."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     templates = Environment(
@@ -55,4 +56,4 @@ def page() -> "Template":
     )
     templates.filters |= {"size": size_text, "time": time_text, "error": error_text, "share": figures.share}
     templates.filters["quoted"] = shlex.quote
-    return templates.get_template("page.html")
+    return {name: templates.get_template(name) for name in templates.list_templates(["html"])}["page.html"]

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from coldchain.targets.snippets import Snippet, Usage
 
 MAIN_FILE = "model.tflite"
+CPU = "litert"
 
 
 class TFLite(Format[TFLiteTarget]):
@@ -98,14 +99,17 @@ class TFLite(Format[TFLiteTarget]):
         return backends.runtimes(target)
 
     def start(self, runtime: str) -> Runtime:
-        from coldchain.targets.tflite import backends, browser, isolated
         from coldchain.targets.tflite.runtime import LiteRT
+
+        if runtime == CPU:
+            return LiteRT()
+        from coldchain.targets.tflite import backends, browser, isolated
 
         if runtime in browser.ACCELERATORS:
             return browser.LiteRTJS(runtime)
         if runtime.startswith(backends.OLD):
             return isolated.old_runtime(int(runtime.removeprefix(backends.OLD)))
-        return isolated.micro() if runtime == "micro" else LiteRT()
+        return isolated.micro()
 
     def examine(self, folder: Path, target: TFLiteTarget) -> list[Verdict]:
         from coldchain.targets.tflite.examining import examine

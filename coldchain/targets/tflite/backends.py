@@ -2,11 +2,10 @@
 
 from coldchain.core.errors import UnsupportedError
 from coldchain.core.records import Traced
-from coldchain.targets.tflite import packages, wheels
+from coldchain.targets.tflite import CPU, packages, wheels
 from coldchain.targets.tflite.options import TFLiteTarget
 from coldchain.targets.web import chromium, npm
 
-CPU = "litert"
 OLD = "tflite 2."
 BROWSER_TYPES = ("float32", "int32", "uint8")
 GPU_RANK = 4
