@@ -27,6 +27,13 @@ def tenfold(bench: Bench, job: str, name: str, examples: int = 8, **options: Any
     yield from stage_rows(job, ours)
 
 
+def many_nodes(bench: Bench) -> Iterator[Row]:
+    job, workload = "2,000 unrolled layers", bench.workload("unrolled")
+    ours = bench.ours(bench.write_config(workload.config(), targets("tflite", ["none"])))
+    yield {"table": "Growth", "Job": job, "Checkpoint MB": workload.checkpoint.stat().st_size / MB, **cost(ours)}
+    yield from stage_rows(job, ours)
+
+
 OVER_2GB = {
     "tfjs-uint8": partial(over_2gb, target=targets("tfjs", ["uint8"], backends=["cpu"]), most_mb=8000),
     "tflite-none": partial(over_2gb, target=targets("tflite", ["none"])),
@@ -40,4 +47,5 @@ GROWTH = {
     "layers": partial(tenfold, job="10 times the layers, within its budget", name="encoder_deep", max_error=0.2),
     "search": partial(tenfold, job="10 times the layers, with a precision search", name="encoder_deep"),
     "examples": partial(tenfold, job="10 times the examples", name="encoder_1x", examples=80),
+    "nodes": many_nodes,
 }

@@ -15,7 +15,7 @@ from pathlib import Path
 
 STAGE_OF_CALL = {"fetch": "fetch", "convert": "convert", "freeze": "freeze", "run_grappler": "optimize"}
 STAGE_OF_CALL |= {"bind": "optimize", "legalize": "optimize"}
-STAGE_OF_CALL |= {"write": "quantize", "observe": "validate", "publish": "publish"}
+STAGE_OF_CALL |= {"write": "quantize", "written": "quantize", "observe": "validate", "publish": "publish"}
 
 
 def kill_worker():
