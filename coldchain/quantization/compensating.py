@@ -119,13 +119,14 @@ def round_span(columns: Array, part: Feedback, scales: Array | None, top: int) -
         chosen.append(candidates[best, channels])
         codes[at], residues[at] = whole[:, best, channels], squares[:, best, channels].sum(1)
         errors[at] = columns[at] - codes[at] * chosen[-1]
+    by_block = np.stack(chosen)
     if top == 7:  # at 8 bits, the rounding of activations would hide the gain
-        _refine(codes, errors, np.stack(chosen), part.moments)
-    return codes, np.stack(chosen), residues
+        _refine(codes, errors, by_block, part.moments, rescales=scales is None)
+    return codes, by_block, residues
 
 
-def _refine(codes: Array, errors: Array, scales: Array, moments: Array) -> None:
-    """Move each 4-bit code to where it is best given all the others: those rounded early knew nothing of the rest."""
+def _refine(codes: Array, errors: Array, scales: Array, moments: Array, rescales: bool) -> None:
+    """Move each 4-bit code and scale to where it is best given the others, of which the first ones knew nothing."""
     for start in [*range(0, len(codes), BLOCK)] * REFINING_PASSES:
         at, scale = slice(start, start + BLOCK), scales[start // BLOCK]
         slopes, within = moments[at] @ errors / scale, moments[at, at]
@@ -133,15 +134,25 @@ def _refine(codes: Array, errors: Array, scales: Array, moments: Array) -> None:
         for column, move in enumerate(moves):
             wanted = (slopes[column] - within[column] @ moves) / within[column, column] + old[column]
             np.subtract(np.minimum(np.maximum(np.rint(wanted), -8), 7), old[column], out=move)
-        codes[at] = old + moves
+        codes[at] = new = old + moves
         errors[at] -= moves * scale
+        if rescales:
+            growth = (new * (slopes - within @ moves)).sum(0) / np.maximum((new * (within @ new)).sum(0), 1e-30)
+            better = _storable(scale * (1 + growth.clip(-0.1, 0.1)))
+            errors[at] -= new * (better - scale)
+            scale[:] = better
 
 
-def block_scales(block: Array, shares: tuple[float, ...] = tuple(np.linspace(0.85, 1.08, 10))) -> Array:
-    """Candidates for [column, ...] at 4 bits. The file has them in float16 and XNNPACK in bfloat16: they are both."""
+def block_scales(block: Array, shares: tuple[float, ...] = tuple(np.linspace(0.82, 1.09, 14))) -> Array:
+    """Candidates for [column, ...] at 4 bits."""
     reach = np.maximum(block.max(0) / 7, block.min(0) / -8)
-    scales = np.maximum(np.multiply.outer(np.array(shares, np.float32), reach), np.float32(2**-24))
-    return np.asarray((scales.view(np.uint32) & 0xFFFF0000).view(np.float32).astype(np.float16), np.float32)
+    return _storable(np.multiply.outer(np.array(shares, np.float32), reach))
+
+
+def _storable(scales: Array) -> Array:
+    """The nearest that is both a float16, as in the file, and a bfloat16, as in XNNPACK."""
+    bits = np.maximum(scales, np.float32(2**-24), dtype=np.float32).view(np.uint32)
+    return np.asarray(((bits + 0x8000) & 0xFFFF0000).view(np.float32).astype(np.float16), np.float32)
 
 
 def _round_block(original: Array, wanted: Array, upper: Array, scales: Array, top: int) -> tuple[Array, Array]:
