@@ -5,9 +5,8 @@ from dataclasses import replace
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
 
-from coldchain.graph import ops, rewriting, verifying
+from coldchain.graph import ops, verifying
 from coldchain.graph.ir import Graph, Model, Node, Value
-from coldchain.graph.rewriting import rewrite
 from coldchain.graph.table import BROADCASTING
 from coldchain.tensorflow import from_tensorflow, to_tensorflow
 from coldchain.tensorflow.private import tf_optimizer
@@ -26,7 +25,9 @@ LARGEST_EXPANDED = 64
 def run(model: Model) -> None:
     model.entries = {name: _optimized(graph) for name, graph in model.entries.items()}
     verifying.after("grappler", model)
-    rewriting.apply(model, [_unshield])
+    for node in model.all_nodes():  # not a rewrite, which would pass over one that has a control dependency
+        if node.op == SHIELD and node.attrs["message"] == __name__:
+            node.op, node.attrs = "Identity", {}
 
 
 def _optimized(graph: Graph) -> Graph:
@@ -72,8 +73,3 @@ def _shield(graph: Graph) -> None:
 
 def _behind_shield(x: Value) -> Value:
     return ops.emit(SHIELD, [x], x.dtype, x.inferred_shape, message=__name__)
-
-
-@rewrite(SHIELD)
-def _unshield(node: Node) -> Value | None:
-    return node.inputs[0] if node.attrs["message"] == __name__ else None

@@ -1,5 +1,9 @@
 """The source model's own answers, from the user's function under jax.jit."""
 
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -13,10 +17,11 @@ from coldchain.sources.checkpoints.tensors import Tensor
 from coldchain.sources.jax import lowering
 from coldchain.sources.jax.calling import TracedEntry
 from coldchain.sources.jax.session import Session
-from coldchain.store.arrays import Arrays
+from coldchain.store.arrays import Arrays, read_arrays
 from coldchain.store.home import home
 
 COMPILED_BYTES = 64 << 20  # a large model's program takes about 100 kB
+MANY_SHAPES = 4
 
 
 def compute(session: Session, traced: Traced) -> Reference:
@@ -44,7 +49,30 @@ def compute(session: Session, traced: Traced) -> Reference:
         with user_code.running(_doing(example, given)), jax.default_matmul_precision("highest"):
             return dict(zip(program.signature.outputs, map(np.asarray, function(own, inputs)), strict=False))
 
+    _compile_side_by_side(runners, weights, traced)
     return answers.reference(traced, ask, partial(ask, widened=True))
+
+
+def _compile_side_by_side(runners: dict[str, "_Runner"], weights: dict[Tensor, Any], traced: Traced) -> None:
+    """JAX compiles anew for each shape, which for texts of many lengths takes far longer than the calls."""
+    distinct = {}
+    for example in (each for each in traced.examples if not (each.step or each.nudge)):
+        given, runner = read_arrays(example.inputs), runners[example.entry]
+        inputs = tuple(
+            jax.ShapeDtypeStruct(given[name].shape, given[name].dtype) for name in runner.program.entry.inputs
+        )
+        distinct[runner, inputs] = None
+
+    def compile_for(runner: _Runner, inputs: tuple[Any, ...]) -> None:
+        with suppress(Exception), jax.default_matmul_precision("highest"):  # the call itself will say what is wrong
+            with tracing, user_code.running("Tracing the model"):
+                lowered = runner.as_written.lower([weights[tensor] for tensor in runner.program.weights], list(inputs))
+            lowered.compile()
+
+    tracing = threading.Lock()  # a user's code need not be safe for threads
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MANY_SHAPES)) as threads:
+        for runner, inputs in distinct if len(distinct) >= MANY_SHAPES else ():
+            threads.submit(compile_for, runner, inputs)
 
 
 def _doing(example: Example, inputs: Arrays) -> str:
