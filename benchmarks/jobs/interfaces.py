@@ -6,12 +6,13 @@ from pathlib import Path
 
 from benchmarks.bench import COLDCHAIN, Bench, service, targets
 from benchmarks.jobs.devices import config_of
+from benchmarks.jobs.marks import SEEDED_BUDGET
 from benchmarks.measuring import ROOT, Measured, measure
 from benchmarks.pretrained.catalog import CATALOG
 from benchmarks.report import Row, cost, stage_rows
 
 MODEL = "encoder_odd"
-TARGETS = targets("tfjs", ["float16"]) | targets("tflite", ["dynamic"])
+TARGETS = targets("tfjs", ["float16"]) | targets("tflite", ["dynamic"], max_error=SEEDED_BUDGET)
 PREFECT = [sys.executable, "-m", "prefect"]
 
 

@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.bench import Bench, Job, examples_for, targets
+from benchmarks.jobs.marks import SEEDED_BUDGET
 from benchmarks.measuring import MB, CommandError, measure
 from benchmarks.report import Row
 from benchmarks.stock.models import stacked
+from benchmarks.workloads.catalog import PRETRAINED
 
 MODES = {"tflite": ("none", "float16", "dynamic", "int8"), "tfjs": ("none", "float16", "uint16", "uint8")}
 CALLS = {"litert": 4, "wasm": 4, "cpu": 1}  # a large model takes most of a minute on the cpu backend
@@ -47,7 +49,8 @@ def ratios(ours: Row, official: Row) -> Row:
 
 def compare(bench: Bench, name: str, format: str, modes: tuple[str, ...]) -> Iterator[Row]:
     workload = bench.workload(name)
-    bench.ours(bench.write_config(workload.config(examples_for(modes)), targets(format, modes)), server=False)
+    wanted = targets(format, modes, **({} if name in PRETRAINED else {"max_error": SEEDED_BUDGET}))
+    bench.ours(bench.write_config(workload.config(examples_for(modes)), wanted), server=False)
     calls, answers = workload.unseen(max(CALLS.values()))
     for runtime, count in CALLS.items():
         np.savez(bench.scratch / f"calls-{runtime}.npz", allow_pickle=False, **stacked(calls[:count]))

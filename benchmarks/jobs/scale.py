@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from benchmarks.bench import Bench, targets
+from benchmarks.jobs.marks import SEEDED_BUDGET
 from benchmarks.jobs.published import size_of
 from benchmarks.measuring import MB
 from benchmarks.report import Row, cost, stage_rows
@@ -35,9 +36,11 @@ def many_nodes(bench: Bench) -> Iterator[Row]:
 
 
 OVER_2GB = {
-    "tfjs-uint8": partial(over_2gb, target=targets("tfjs", ["uint8"], backends=["cpu"]), most_mb=8000),
+    "tfjs-uint8": partial(
+        over_2gb, target=targets("tfjs", ["uint8"], backends=["cpu"], max_error=SEEDED_BUDGET), most_mb=8000
+    ),
     "tflite-none": partial(over_2gb, target=targets("tflite", ["none"])),
-    "tflite-dynamic": partial(over_2gb, target=targets("tflite", ["dynamic"])),
+    "tflite-dynamic": partial(over_2gb, target=targets("tflite", ["dynamic"], max_error=SEEDED_BUDGET)),
     "saved_model": partial(over_2gb, target=targets("saved_model", ["none"])),
 }
 

@@ -88,3 +88,13 @@ def test_a_bad_constraint_is_a_config_error(project, constraint):
 def test_a_fault_at_any_size_is_reported_with_real_sizes(project):
     with pytest.raises(ColdchainError, match=r"Tracing the model failed.*\(1, 8, 2\)"):
         trace(project, "return x + jnp.ones(3)", SEQUENCE, (1, 8, 2))
+
+
+def test_examples_of_many_lengths_are_each_traced_once(project):
+    log = project.folder / "traced"
+    project.write(f"def f(x):\n    print(x.shape[1], file=open({str(log)!r}, 'a'), flush=True)\n    return x.sum(1)")
+    files = [project.examples(f"{n}.npz", x=np.full((1, n, 2), n, np.float32)) for n in range(3, 9)]
+    project.trace(inputs=SEQUENCE, examples=files)
+    log.unlink()
+    project.assert_computes(lambda x: x.sum(1))
+    assert sorted(map(int, log.read_text().split())) == list(range(3, 9))
