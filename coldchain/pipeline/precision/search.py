@@ -65,8 +65,8 @@ class Search:
         if (wish := self.tester.format.integer_only(self.tester.target)) != "no" and base.effort:
             whole = Choices(mode=mode, effort=BALANCED, integer_only=True)
             if wish == "required" or (not self._suffices(whole) and candidates.uses(whole) < HOPELESS):
-                dearer = [whole.model_copy(update={"effort": COMPENSATED, "clips": clips}) for clips in (False, True)]
-                whole = min(whole, *dearer, key=self._shortfall)
+                others = [whole.model_copy(update={"effort": COMPENSATED, "clips": clips}) for clips in (False, True)]
+                whole = min(whole, *others, key=self._shortfall)
             if wish == "required" or self._suffices(whole):
                 return candidates.written(whole)
             candidates.notes.append(

@@ -55,7 +55,7 @@ def compute(session: Session, traced: Traced) -> Reference:
 
 def _compile_side_by_side(runners: dict[str, "_Runner"], weights: dict[Tensor, Any], traced: Traced) -> None:
     """JAX compiles anew for each shape, which for texts of many lengths takes far longer than the calls."""
-    distinct = {}
+    distinct: dict[tuple[_Runner, tuple[Any, ...]], None] = {}
     for example in (each for each in traced.examples if not (each.step or each.nudge)):
         given, runner = read_arrays(example.inputs), runners[example.entry]
         inputs = tuple(
