@@ -164,6 +164,10 @@ class Format(ABC, Generic[T]):
     def writes_with_tensorflow(self, target: T) -> bool:
         return False
 
+    def files_worker(self, target: T, tensorflow_worker: str) -> str:
+        """The kind of worker that writes and examines the target's files."""
+        return tensorflow_worker if self.writes_with_tensorflow(target) else "plain"
+
     @abstractmethod
     def write(self, model: Model, target: T, plan: Plan, folder: Path) -> list[Layer]:
         """Write the target's files, the same bytes every time, holding about one tensor in memory.

@@ -43,7 +43,7 @@ class TargetTester:
         self.target = target
         self.format = FORMATS[target.format]
         self.traced = traced
-        self.files_worker = tensorflow_worker if self.format.writes_with_tensorflow(target) else "plain"
+        self.files_worker = self.format.files_worker(target, tensorflow_worker)
         self.budget = budget_of(target)
         answers = enumerate(zip_longest(traced.examples, reference.outputs, reference.widened), 1)
         self.cases = [Case(number=at, example=each, want=want, widened=wide) for at, (each, want, wide) in answers]

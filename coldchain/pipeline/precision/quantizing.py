@@ -39,7 +39,7 @@ def quantize(
 
 
 def unquantized(pool: WorkerPool, config: Config, optimized: Optimized, target: Target) -> Artifact:
-    worker = graph_worker(config) if FORMATS[target.format].writes_with_tensorflow(target) else "plain"
+    worker = FORMATS[target.format].files_worker(target, graph_worker(config))
     return pool.call(worker, stages.written, optimized, target, UNQUANTIZED)
 
 
