@@ -30,7 +30,7 @@ def check(config: Config) -> Findings:
             for name, target in config.targets.items():
                 try:
                     shapes = input_shapes(traced, sizes[name])
-                    optimize.of(target.format)(run, frozen, converted.model, target, shapes)
+                    optimize.of(target.format)(run, frozen, converted, target, shapes)
                     findings[f"ops for {name}"] = None
                 except UnsupportedError as error:
                     findings[f"ops for {name}"] = refusals[name] = str(error)

@@ -112,7 +112,7 @@ def _optimized(
         if (key := digest_of(target.format, variant, shapes)) not in made:
             part = name if variant or shapes else target.format
             try:
-                made[key] = optimize.of(part)(run, frozen, converted.model, target, shapes)
+                made[key] = optimize.of(part)(run, frozen, converted, target, shapes)
             except UnsupportedError as refusal:  # go on, to report every format's at once
                 made[key] = str(refusal)
         results[name] = made[key]
@@ -135,7 +135,7 @@ def release_config(config: Config, targets: Sequence[str], rerun_from: RerunFrom
     candidate: Candidate | None = None
     published: Published | None = None
     error = compared = None
-    with Run(config, rerun_from, targets) as run:
+    with Run(config, rerun_from, targets, publish) as run:
         try:
             candidate = built = build(run)
             summary.require_passed(candidate)

@@ -8,4 +8,4 @@ from coldchain.tasks.stage import Step, stage
 def freeze(step: Step, converted: Converted) -> StoredModel:
     """Turn variables into constants with `convert_variables_to_constants_v2`. New weights reuse the result."""
     worker = graph_worker(step.config)
-    return step.cached(converted.program, StoredModel, lambda: step.pool.call(worker, stages.freeze, converted.model))
+    return step.cached(converted.program, StoredModel, lambda: step.pool.call(worker, stages.freeze, converted))

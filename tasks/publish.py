@@ -26,7 +26,7 @@ def compare_with_live(step: Step, candidate: Candidate) -> Candidate:
 def publish(step: Step, candidate: Candidate) -> Published | None:
     """Upload the release and make it live. The destination is the cache: what it holds is not sent again."""
     try:
-        published = step.pool.call("plain", publishing.publish, step.config, candidate)
+        published = step.pool.call("plain", publishing.publish, step.config, candidate, step.run.copies.finish())
     except BaseException as error:
         if models_of(step.config) and (isinstance(error, TransientError) or not isinstance(error, Exception)):
             _mend(step.config)

@@ -137,8 +137,10 @@ class StoredModel(Record):
 
 
 class Converted(Record):
-    model: StoredModel
-    program: str  # the digest of all but its weights
+    """See `graph/parameters.py`."""
+
+    program: StoredModel
+    weights: StoredModel
 
 
 class Optimized(Record):

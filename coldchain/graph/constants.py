@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from weakref import WeakSet
 
 import numpy as np
 
@@ -13,8 +12,6 @@ from coldchain.graph.ir import Graph, Node, Value, in_order
 from coldchain.graph.table import EVALUATORS, LEAVES
 from coldchain.store.arrays import Array, map_tensor
 
-# A rewrite may turn a node's operands into constants, but never the reverse, so only "yes" is remembered.
-_known_constant: WeakSet[Node] = WeakSet()
 _known_varying: ContextVar[set[Node] | None] = ContextVar("known_varying", default=None)
 
 
@@ -30,18 +27,21 @@ def remembering() -> Iterator[None]:
 
 def is_constant(value: Value) -> bool:
     """Whether `evaluate` can give this value, and it is no larger than what it is made from."""
-    pending, seen, varying = [value.node], set(), _known_varying.get()
-    while pending:
-        node = pending.pop()
-        if node.op in LEAVES or node in _known_constant or node in seen:
-            continue
-        if (varying and node in varying) or not _can_evaluate(node):
-            if varying is not None:
-                varying.add(value.node)
-            return False
-        seen.add(node)
-        pending.extend(operand.node for operand in node.inputs)
-    _known_constant.update(seen)
+    if value.node.known_constant or value.node.op in LEAVES:
+        return True
+    if value.node.op not in EVALUATORS or value.node in (varying := _known_varying.get() or ()):
+        return False
+    pending, seen = [value.node], set()
+    while pending and (node := pending[-1]) not in varying and (node.op in EVALUATORS or node.op in LEAVES):
+        if not (pending.pop().known_constant or node.op in LEAVES or node in seen):
+            seen.add(node)
+            pending += [operand.node for operand in reversed(node.inputs)]
+    if pending or not all(map(_can_evaluate, seen)):
+        if (remembered := _known_varying.get()) is not None:
+            remembered.add(value.node)
+        return False
+    for node in seen:
+        node.known_constant = True
     return True
 
 
@@ -61,15 +61,15 @@ def evaluate(value: Value) -> Array:
 
 def literal(value: Value) -> Array | None:
     """The array of a small constant, for patterns that look at numbers."""
-    return value.node.attrs["value"] if value.op == "Const" else None
+    return value.node.attrs["value"] if value.node.op == "Const" else None
 
 
 def scalar(value: Value) -> float | None:
     """The number that a small constant holds everywhere."""
     array = literal(value)
-    if array is None or not array.size or array.dtype == object or (array != array.flat[0]).any():
+    if array is None or not array.size or array.dtype.kind == "O" or (first := array.item(0)) != array.item(-1):
         return None
-    return None if np.imag(array.flat[0]) else float(np.real(array.flat[0]))
+    return None if first.imag or (array.size > 2 and (array != first).any()) else float(first.real)
 
 
 def has_no_nan(value: Value) -> bool:
@@ -80,7 +80,7 @@ def has_no_nan(value: Value) -> bool:
 def integers(value: Value) -> list[int] | None:
     """Constant axes, sizes or a permutation."""
     array = literal(value)
-    return None if array is None else [int(item) for item in array.flat]
+    return None if array is None else list(map(int, array.ravel().tolist()))
 
 
 @remembering()
@@ -98,7 +98,7 @@ def label(value: Value) -> str:
 
 
 def _can_evaluate(node: Node) -> bool:
-    if node.op not in EVALUATORS or node.after or node.attrs.get("batch_dims"):
+    if node.after or node.attrs.get("batch_dims"):
         return False
     if node.output.size is None or "string" in (node.output.dtype, node.inputs[0].dtype):
         return False

@@ -28,7 +28,7 @@ class UnknownRankError(Exception):
     """Only TensorFlow sources have such values. A rewrite that meets one does not apply."""
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Value:
     """One result of a node. `dtype` is TensorFlow's name for the type: float32, int32, bool, string, ..."""
 
@@ -56,8 +56,8 @@ class Value:
 
     @property
     def size(self) -> int | None:
-        shape = self.fixed_shape
-        return None if shape is None else math.prod(shape)
+        shape = self.inferred_shape
+        return None if shape is None or None in shape else math.prod(shape)  # type: ignore[arg-type]
 
     @property
     def op(self) -> str:
@@ -74,6 +74,8 @@ class Node:
     `name` is for people: a weight's path, or the layer or source line that an op came from.
     """
 
+    __slots__ = ("after", "attrs", "guarded", "inputs", "known_constant", "name", "op", "outputs")
+
     def __init__(
         self,
         op: str,
@@ -89,6 +91,7 @@ class Node:
         self.name = name
         self.after: list[Node] = []  # control dependencies
         self.guarded = False  # a rewrite has wrapped it, and must not do so again; not stored
+        self.known_constant = False  # a rewrite may turn operands into constants, but never the reverse; not stored
 
     @property
     def output(self) -> Value:
@@ -124,13 +127,12 @@ class Graph:
     def graphs(self) -> Iterator[Graph]:
         """This graph and the functions within it, at any depth."""
         yield self
-        for node in self.nodes():
-            for function in node.functions:
-                yield from function.graphs()
+        for function in functions_in(self.nodes()):
+            yield from function.graphs()
 
     def all_nodes(self) -> list[Node]:
         own = self.nodes()
-        return own + [inner for node in own for function in node.functions for inner in function.all_nodes()]
+        return own + [inner for function in functions_in(own) for inner in function.all_nodes()]
 
 
 @dataclass(eq=False)
@@ -159,17 +161,26 @@ def dialect(op: str) -> str:
     return op.rpartition(".")[0]
 
 
+def functions_in(nodes: Iterable[Node]) -> list[Graph]:
+    return [function for node in nodes if node.attrs and "value" not in node.attrs for function in node.functions]
+
+
 def in_order(ends: Sequence[Node]) -> list[Node]:
     """Depth-first, with a stack of its own: graphs are deeper than Python's recursion limit."""
     done: dict[Node, None] = {}
-    stack: list[Node | tuple[Node]] = [*reversed(ends)]  # in a tuple once its operands are on their way
+    stack: list[Node | None] = [*reversed(ends)]  # None comes up when the operands of the last waiting node are done
+    waiting: list[Node] = []
     while stack:
-        node = stack.pop()
-        if isinstance(node, tuple):
-            done[node[0]] = None
-        elif node not in done:
-            stack.append((node,))
+        if (node := stack.pop()) is None:
+            done[waiting.pop()] = None
+        elif node in done:
+            continue
+        elif node.inputs or node.after:
+            waiting.append(node)
+            stack.append(None)
             stack += node.after
             for value in reversed(node.inputs):
                 stack.append(value.node)
+        else:
+            done[node] = None
     return list(done)

@@ -23,11 +23,12 @@ def _twin_finder() -> Callable[[Node], Value | None]:
 
 
 def _identity(node: Node) -> Hashable:
-    attrs = tuple(sorted((name, _hashable(value)) for name, value in node.attrs.items()))
-    return node.op, tuple(node.inputs), node.output.dtype, node.output.inferred_shape, attrs
+    attrs = frozenset([(name, _hashable(value)) for name, value in node.attrs.items()]) if node.attrs else None
+    result = node.output
+    return node.op, attrs, result.dtype, result.inferred_shape, *node.inputs
 
 
 def _hashable(value: object) -> Hashable:
     if isinstance(value, np.ndarray):
-        return tuple(value.flat) if value.dtype == object else value.tobytes()
+        return tuple(value.flat) if value.dtype.kind == "O" else value.tobytes()
     return repr(value)

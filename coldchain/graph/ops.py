@@ -10,7 +10,7 @@ import numpy as np
 from coldchain.graph import shapes
 from coldchain.graph.ir import Node, Shape, Value, dialect
 from coldchain.graph.table import ELEMENTWISE, OPS
-from coldchain.store.arrays import Array, put_tensor
+from coldchain.store.arrays import Array, name_of, put_tensor
 
 LARGE_BYTES = 64 * 1024
 """From this size on, a tensor lies in the store and the graph only refers to it."""
@@ -63,12 +63,12 @@ def const(value: Any, dtype: str | None = None, name: str = "") -> Value:
     if array.dtype == object:
         return Node("Const", [], [("string", array.shape)], {"value": array}, name).output
     if array.nbytes >= LARGE_BYTES:
-        return stored(put_tensor(array).digest, array.dtype.name, array.shape, name)
-    return Node("Const", [], [(array.dtype.name, array.shape)], {"value": array}, name).output
+        return stored(put_tensor(array).digest, name_of(array.dtype), array.shape, name)
+    return Node("Const", [], [(name_of(array.dtype), array.shape)], {"value": array}, name).output
 
 
 def variable(array: Array, name: str) -> Value:
-    return Node("Variable", [], [(array.dtype.name, array.shape)], {"value": array}, name).output
+    return Node("Variable", [], [(name_of(array.dtype), array.shape)], {"value": array}, name).output
 
 
 def vector(items: Sequence[Size]) -> Value:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import wraps
 
 from coldchain.graph import constants, verifying
-from coldchain.graph.ir import Graph, Model, Node, UnknownRankError, Value
+from coldchain.graph.ir import Graph, Model, Node, UnknownRankError, Value, functions_in
 
 Replacement = Value | Sequence[Value] | None
 MAX_SWEEPS = 200
@@ -26,15 +26,18 @@ class _Tried:
     """What the last sweep saw. The next one tries only the nodes that lie shortly after a change."""
 
     def __init__(self) -> None:
+        self.nodes: list[Node] = []
         self._counts: list[dict[Value, int]] = []
 
-    def stirred(self, nodes: Sequence[Node], uses: Counter[Value]) -> dict[Node, int] | None:
-        """The nodes that are new, or whose number of uses is. None before the first sweep."""
+    def stirred(self, nodes: list[Node], uses: Counter[Value]) -> dict[Value, int] | None:
+        """The results of the nodes that are new, or whose number of uses is. None before the first sweep."""
         earlier, self._counts = self._counts, [dict(uses), uses]  # as the sweep starts, and as it corrects them
+        self.nodes = nodes
         if not earlier:
             return None
-        first, last = earlier
-        return {x.node: REACH for node in nodes for x in node.outputs if not uses[x] == first.get(x) == last.get(x)}
+        first, last = (counts.get for counts in earlier)
+        changed = [x.node for node in nodes for x in node.outputs if not uses.get(x, 0) == first(x) == last(x)]
+        return {x: REACH for node in changed for x in node.outputs}
 
 
 def rewrite(*ops: str) -> Callable[[Callable[[Node], Replacement]], Rewrite]:
@@ -76,15 +79,16 @@ def unused(value: Value) -> bool:
 def apply(target: Model | Graph, rewrites: Sequence[Rewrite]) -> None:
     """Rewrite in place, functions included, until nothing applies. Earlier rewrites are tried first."""
     applied: set[str] = set()
-    for root in target.roots() if isinstance(target, Model) else [target]:
-        for graph in root.graphs():
-            tried = _Tried()
-            for _ in range(MAX_SWEEPS):
-                if not (names := sweep(graph, rewrites, tried)):
-                    break
-                applied |= names
-            else:
-                raise RuntimeError(f"these rewrites undo each other: {names}")
+    pending = target.roots()[::-1] if isinstance(target, Model) else [target]
+    while pending:
+        graph, tried = pending.pop(), _Tried()
+        for _ in range(MAX_SWEEPS):
+            if not (names := sweep(graph, rewrites, tried)):
+                break
+            applied |= names
+        else:
+            raise RuntimeError(f"these rewrites undo each other: {names}")
+        pending += functions_in(tried.nodes)[::-1]
     if applied:
         verifying.after(",".join(sorted(applied)), target)
 
@@ -98,41 +102,37 @@ def once(model: Model, rewrites: Sequence[Rewrite]) -> None:
 @constants.remembering()
 def sweep(graph: Graph, rewrites: Sequence[Rewrite], tried: _Tried | None = None) -> set[str]:
     """Visit each node of one graph once, after its operands. Returns the names of the rewrites that applied."""
-    by_op: dict[str, list[Rewrite]] = defaultdict(list)
+    by_op: dict[str, list[Callable[[Node], Replacement]]] = defaultdict(list)
     for rule in rewrites:
         for op in rule.ops:
-            by_op[op].append(rule)
+            by_op[op].append(rule.apply)
     nodes = graph.nodes()
-    uses = Counter([*(operand for node in nodes for operand in node.inputs), *graph.outputs.values()])
-    pinned = {*graph.effects, *(earlier for node in nodes for earlier in node.after)}
+    uses = Counter([operand for node in nodes for operand in node.inputs] + [*graph.outputs.values()])
+    pinned = {*graph.effects, *(each for node in nodes if node.after for each in (node, *node.after))}
     _uses.set(uses)
     replaced: dict[Value, Value] = {}
     applied = set()
     stirred = tried.stirred(nodes, uses) if tried else None
     for node in nodes:
-        inputs, node.inputs = node.inputs, [replaced.get(operand, operand) for operand in node.inputs]
-        if stirred is not None:
-            if inputs != node.inputs:
-                stirred[node] = REACH
-            elif node not in stirred:
-                if (nearest := max((stirred.get(x.node, 0) for x in inputs), default=0)) <= 1:
-                    continue
-                stirred[node] = nearest - 1
-        for rule in () if node in pinned or node.after else by_op.get(node.op, ()):
-            if results := _try(rule, node):
-                for old, new in zip(node.outputs, results, strict=True):
+        if is_fed_anew := not replaced.keys().isdisjoint(node.inputs):
+            node.inputs = [replaced.get(operand, operand) for operand in node.inputs]
+        if stirred is not None and node.outputs and (is_fed_anew or node.outputs[0] not in stirred):
+            if not is_fed_anew and stirred.keys().isdisjoint(node.inputs):
+                continue
+            reach = REACH if is_fed_anew else max([stirred.get(x, 0) for x in node.inputs]) - 1
+            for x in node.outputs if reach > 1 else ():
+                stirred[x] = reach
+        for attempt in () if node in pinned else by_op.get(node.op, ()):
+            try:
+                result = attempt(node)
+            except UnknownRankError:
+                continue
+            if result:
+                for old, new in zip(node.outputs, [result] if isinstance(result, Value) else result, strict=True):
                     replaced[old] = new
                     uses[new] += uses[old] - (new in node.inputs)
                     new.node.name = new.node.name or node.name
-                applied.add(rule.apply.__name__)
+                applied.add(attempt.__name__)
                 break
     graph.outputs = {name: replaced.get(value, value) for name, value in graph.outputs.items()}
     return applied
-
-
-def _try(rule: Rewrite, node: Node) -> Sequence[Value]:
-    try:
-        result = rule.apply(node)
-    except UnknownRankError:
-        return ()
-    return [result] if isinstance(result, Value) else result or ()

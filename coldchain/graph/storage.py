@@ -11,7 +11,7 @@ from coldchain.core.records import Blob, StoredModel
 from coldchain.graph import parameters, verifying
 from coldchain.graph.ir import Graph, Model, Node
 from coldchain.store import blobs
-from coldchain.store.arrays import dtype_named
+from coldchain.store.arrays import dtype_named, name_of
 
 
 def save(model: Model) -> StoredModel:
@@ -24,7 +24,9 @@ def save(model: Model) -> StoredModel:
         if node.op == "ImmutableConst" and not parameters.is_hidden(node)
     }
     return StoredModel(
-        graph=blobs.put_bytes(json.dumps(document, default=_encode, separators=(",", ":")).encode()),
+        graph=blobs.put_bytes(
+            json.dumps(document, default=_encode, separators=(",", ":"), check_circular=False).encode()
+        ),
         weights=[Blob(digest=digest, size=size) for digest, size in weights.items()],
         assets=model.assets,
         nodes=len(nodes),
@@ -45,7 +47,7 @@ def _encode(item: Any) -> Any:
         return {"$strings": [text.decode("latin-1") for text in item.flat], "shape": item.shape}
     return {
         "$array": base64.b64encode(item.tobytes()).decode(),
-        "dtype": item.dtype.name,
+        "dtype": name_of(item.dtype),
         "shape": item.shape,
     }
 
@@ -58,7 +60,7 @@ def _encode_graph(graph: Graph) -> dict[str, Any]:
                 node.op,
                 [(position[operand.node], operand.index) for operand in node.inputs],
                 [(result.dtype, result.inferred_shape) for result in node.outputs],
-                dict(sorted(node.attrs.items())),
+                dict(sorted(node.attrs.items())) if len(node.attrs) > 1 else node.attrs,
                 node.name,
                 [position[earlier] for earlier in node.after],
             )

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,6 +13,7 @@ from typing import Literal, Protocol, Self, TypeVar
 from coldchain.config.schema import STAGES, Config, Stage
 from coldchain.core import versions
 from coldchain.core.records import Snapshot, Traced, digest_of
+from coldchain.pipeline.copies import CopiesAhead
 from coldchain.pipeline.head_start import HeadStart, import_ahead
 from coldchain.pipeline.outcome import StageRun
 from coldchain.sources.frontends import frontend_for
@@ -77,7 +78,13 @@ def graph_worker(config: Config) -> str:
 
 
 class Run:
-    def __init__(self, config: Config, rerun_from: RerunFrom = "nothing", rerun_targets: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        config: Config,
+        rerun_from: RerunFrom = "nothing",
+        rerun_targets: Collection[str] = (),
+        publishes: bool = False,
+    ) -> None:
         self.config = config
         self.frontend = frontend_for(config.source)
         self.began = datetime.now(UTC)
@@ -89,6 +96,7 @@ class Run:
         self.pool = self._shared.pool if self._shared else WorkerPool()
         self._width = os.cpu_count() or 1
         self._exits = ExitStack()
+        self.copies = self._exits.enter_context(closing(CopiesAhead(config, publishes)))
 
     def __enter__(self) -> Self:
         pruning.sweep_scratch()

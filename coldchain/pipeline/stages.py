@@ -15,9 +15,9 @@ from coldchain.core.records import (
     Snapshot,
     StoredModel,
     Traced,
-    digest_of,
 )
 from coldchain.graph import optimizing, parameters, storage
+from coldchain.graph.ir import Model
 from coldchain.quantization.plan import Plan, Width
 from coldchain.sources.examples.fixing import InputShapes
 from coldchain.sources.frontends import frontend_for
@@ -28,23 +28,24 @@ from coldchain.targets.registry import FORMATS
 
 
 def convert(config: Config, snapshot: Snapshot, traced: Traced) -> Converted:
-    model = frontend_for(config.source).convert(config, snapshot, traced)
-    stored = storage.save(model)
-    parameters.hide(parameters.of(model))
-    return Converted(model=stored, program=digest_of(storage.save(model)))
+    return _taken_apart(frontend_for(config.source).convert(config, snapshot, traced))
 
 
-def freeze(converted: StoredModel) -> StoredModel:
+def _taken_apart(model: Model) -> Converted:
+    weights = parameters.take(model)
+    return Converted(program=storage.save(model), weights=storage.save(weights))
+
+
+def freeze(converted: Converted) -> StoredModel:
     """Returns the program alone."""
     from coldchain.tensorflow import freezing
 
-    model = storage.load(converted)
-    weights = parameters.of(model)
-    with parameters.hidden(weights):
-        optimizing.simplify(model)
-    freezing.freeze(model)
-    parameters.hide(weights)
-    return storage.save(model)
+    program = storage.load(converted.program)
+    optimizing.simplify(program)
+    bound = parameters.bind(program, storage.load(converted.weights), small="Variable")
+    freezing.freeze(program)
+    parameters.hide(bound)
+    return storage.save(program)
 
 
 def run_grappler(frozen: StoredModel, shapes: InputShapes | None = None) -> StoredModel:
@@ -67,17 +68,18 @@ def run_grappler(frozen: StoredModel, shapes: InputShapes | None = None) -> Stor
     return storage.save(program)
 
 
-def bind(program: StoredModel, converted: StoredModel) -> StoredModel:
+def bind(program: StoredModel, weights: StoredModel) -> StoredModel:
     """The program with this model's weights, after the rewrites that every format gains by. Needs no TensorFlow."""
     model = storage.load(program)
-    parameters.bind(model, parameters.of(storage.load(converted)))
+    parameters.bind(model, storage.load(weights))
     optimizing.optimize(model)
     return storage.save(model)
 
 
-def optimized(converted: StoredModel) -> StoredModel:
+def optimized(model: StoredModel) -> StoredModel:
     """The three steps above at once, for callers that keep no cache."""
-    return bind(run_grappler(freeze(converted)), converted)
+    converted = _taken_apart(storage.load(model))
+    return bind(run_grappler(freeze(converted)), converted.weights)
 
 
 def legalize(bound: StoredModel, target: Target) -> StoredModel:

@@ -1,5 +1,8 @@
 """The last stage: upload a validated release, and make it live unless something tells against that."""
 
+from collections.abc import Mapping
+from pathlib import Path
+
 from coldchain.config.schema import Config
 from coldchain.core.errors import GateError
 from coldchain.core.records import Candidate, Published
@@ -17,7 +20,7 @@ class _BaselineReplaced(Exception):
     pass
 
 
-def publish(config: Config, candidate: Candidate) -> Published | None:
+def publish(config: Config, candidate: Candidate, copies: Mapping[str, Path] = {}) -> Published | None:
     """Safe to repeat after any failure, and writes nothing when the release is already live and whole.
 
     Returns None if it would replace another release than the one that its accuracy was compared with.
@@ -27,6 +30,7 @@ def publish(config: Config, candidate: Candidate) -> Published | None:
     manifest = build(config, candidate)
     release, reason = manifest.release, None
     with destinations.opened(config) as destination, destination.exclusive():
+        destination.copies = dict(copies)
         wrote = contents.upload(destination, manifest, previous=read_pointer(destination)[0])
         checks = _check_in_bigquery(config, candidate, manifest, destination) if models_of(config) else []
         ordering.note(destination.url, release, candidate.began)

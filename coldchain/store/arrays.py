@@ -4,6 +4,8 @@ import importlib
 import io
 import mmap
 from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,13 @@ Array = NDArray[Any]
 Arrays = dict[str, Array]
 
 
+@cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works it out anew each time, which shows in a graph of many constants."""
+    return dtype.name
+
+
+@cache
 def dtype_named(name: str) -> np.dtype[Any]:
     """Once this has been asked for bfloat16 or the like, NumPy knows the name too."""
     if name.startswith(("bfloat", "float8", "float6_", "float4", "int4", "uint4", "int2", "uint2")):
@@ -23,8 +32,8 @@ def dtype_named(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def put_tensor(array: Array) -> Blob:
-    return blobs.put_bytes(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+def put_tensor(array: Array, folder: Path | None = None) -> Blob:
+    return blobs.put_chunks([np.ascontiguousarray(array).reshape(-1).view(np.uint8).data], folder)
 
 
 def map_tensor(digest: str, dtype: str, shape: Sequence[int]) -> Array:

@@ -32,8 +32,7 @@ def export(graph: Graph) -> Exported:
 class GraphDefWriter:
     """Collects graphs in one GraphDef. A node that they have in common is written once."""
 
-    def __init__(self, function_prefix: str = "function") -> None:
-        self._function_prefix = function_prefix
+    def __init__(self) -> None:
         self.graph_def = tf.compat.v1.GraphDef(versions={"producer": versions.GRAPH_DEF_VERSION})
         self._names: dict[Node, str] = {}
         self._labels: dict[str, str] = {}
@@ -97,9 +96,7 @@ class GraphDefWriter:
             signature.control_output.append(names[node])
             function.control_ret[names[node]] = names[node]
         # TensorFlow keeps functions by name for as long as the process lives, so equal names must mean equal bodies.
-        name = (
-            f"{self._function_prefix}_{hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()[:16]}"
-        )
+        name = f"function_{hashlib.sha256(function.SerializeToString(deterministic=True)).hexdigest()[:16]}"
         if name not in self._functions.values():
             signature.name = name
             self.graph_def.library.function.append(function)

@@ -52,7 +52,7 @@ def _preload(kind: str) -> None:
         for module in PRELOADS.get(kind, (kind, "coldchain.validation.observing")):
             importlib.import_module(module)
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)  # by default, a third of the time on a large graph goes to collecting
+    gc.set_threshold(300_000, 10, 10)  # by default, a third of the time on a large graph goes to collecting
     gc.enable()
 
 

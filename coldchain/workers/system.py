@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import psutil
 
@@ -57,6 +58,20 @@ def write_behind(descriptor: int) -> None:
     """Start writing a file to its disk, so that the `fsync` at the end has little to wait for."""
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def nameless_file(folder: Path) -> IO[bytes]:
+    """With the group and permissions of a new file in that folder. Raises `OSError` anywhere but on Linux."""
+    return os.fdopen(os.open(folder, getattr(os, "O_TMPFILE", os.O_DIRECTORY) | os.O_WRONLY, 0o666), "wb")
+
+
+def path_of(file: IO[bytes]) -> Path:
+    return PROC / f"{os.getpid()}/fd/{file.fileno()}"
+
+
+def give_name(nameless: Path, name: Path) -> None:
+    """Only with a folder's descriptor does Python follow the link, and an absolute path makes no use of it."""
+    os.link(nameless, name, src_dir_fd=0)
 
 
 def available_memory(held: int = 0) -> int:

@@ -44,7 +44,7 @@ def conv(x, kernel):
 def test_freezing_turns_tensorflow_variables_into_constants():
     bias = floats(3)
     model = model_of(lambda x: ops.add(x, ops.variable(bias, "dense/bias")), x=floats(2, 3))
-    function = freezing.as_function(storage.load(storage.save(model)).entries["serving_default"])
+    function = freezing.reading([[node for node in model.all_nodes() if node.op == "Variable"]])
     assert "ReadVariableOp" in {op.type for op in function.graph.get_operations()}
 
     freezing.freeze(model)

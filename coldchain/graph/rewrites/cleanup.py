@@ -16,7 +16,10 @@ def drop_identity(node: Node) -> Replacement:
 
 @rewrite(*EVALUATORS)
 def fold_small_constants(node: Node) -> Value | None:
-    if any(operand.op != "Const" for operand in node.inputs) or not constants.is_constant(node.output):
+    for operand in node.inputs:
+        if operand.node.op != "Const":
+            return None
+    if not constants.is_constant(node.output):
         return None
     return ops.const(constants.evaluate(node.output), name=constants.label(node.output))
 

@@ -5,16 +5,15 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from fsspec import AbstractFileSystem
 
-from coldchain.core.errors import ColdchainError
 from coldchain.core.records import digest_of
 from coldchain.releases.manifest import File
 from coldchain.store import blobs
 
-CHUNK = 4 << 20
 SETTLING = 3  # times as long as a write took
 LONGEST_SETTLING = 10
 Info = dict[str, Any]
@@ -41,6 +40,7 @@ class Destination:
         self.url = url  # without credentials
         self.receipts: set[str] = set()  # of the files that this run has written or found whole
         self.remembered: set[str] = set()  # and those of the run before
+        self.copies: dict[str, Path] = {}  # by digest; made during validation
 
     def exclusive(self) -> AbstractContextManager[None]:
         """Keep other publishers out, where the storage has locks."""
@@ -79,7 +79,7 @@ class Destination:
     def put(self, path: str, file: File, seen: Info | None) -> None:
         """Copy a file from the store, over the damaged one that was `seen` there, if any."""
         with self._writing(path) as stream:
-            for chunk in stored_chunks(file):
+            for chunk in blobs.checked_chunks(file.sha256):
                 self._append(stream, chunk)
 
     def holds(self, path: str, info: Info, file: File) -> bool:
@@ -104,7 +104,7 @@ class Destination:
 
     def chunks(self, path: str) -> Iterator[bytes]:
         with self.filesystem.open(f"{self.root}/{path}", "rb") as stream:
-            while chunk := stream.read(CHUNK):
+            while chunk := stream.read(blobs.CHUNK):
                 yield chunk
 
     def _write(self, document: Document, data: bytes) -> None:
@@ -131,17 +131,3 @@ class Destination:
             with suppress(OSError):
                 self.filesystem.rm_file(partial)
             raise
-
-
-def stored_chunks(file: File) -> Iterator[bytes]:
-    """A file's bytes from the store. Raises at the end if they are not the ones that were validated."""
-    hasher = hashlib.sha256()
-    with suppress(FileNotFoundError), blobs.path(file.sha256).open("rb") as stream:
-        while chunk := stream.read(CHUNK):
-            hasher.update(chunk)
-            yield chunk
-    if hasher.hexdigest() != file.sha256:
-        raise ColdchainError(
-            f"The cached file {blobs.path(file.sha256)} was damaged or deleted after it was validated, so it was not "
-            "published. Run again to rebuild it."
-        )

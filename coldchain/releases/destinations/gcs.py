@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from coldchain.core.errors import ColdchainError, TransientError
 from coldchain.core.records import digest_of
 from coldchain.releases.destinations import uploads
-from coldchain.releases.destinations.base import Conflict, Destination, Document, Info, stored_chunks
+from coldchain.releases.destinations.base import Conflict, Destination, Document, Info
 from coldchain.releases.manifest import File
 from coldchain.store import blobs
 from coldchain.store.cloud_storage import ChecksumError, checked, checksum
@@ -47,7 +47,7 @@ class Bucket(Destination):
             uploads.send_bytes(self.filesystem, upload, data)
 
     def put(self, path: str, file: File, seen: Info | None) -> None:
-        crc32c = checksum(stored_chunks(file))
+        crc32c = checksum(blobs.checked_chunks(file.sha256))
         self.receipts.add(digest_of(crc32c, file))  # the listing that follows the upload is compared with it
         # After a conflict, another publisher of this release has sent the same bytes.
         with suppress(Conflict), self._uploading(path, str(seen["generation"]) if seen else None, crc32c) as upload:
@@ -62,7 +62,7 @@ class Bucket(Destination):
 
     def _matches(self, path: str, info: Info, file: File) -> bool:
         with suppress(ColdchainError, KeyError):
-            return bool(info["crc32c"] == checksum(stored_chunks(file)))
+            return bool(info["crc32c"] == checksum(blobs.checked_chunks(file.sha256)))
         return super()._matches(path, info, file)  # there is nothing to compare with, so download it
 
     def _info(self, path: str) -> Info:

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -44,13 +44,23 @@ class Folder(Destination):
         self._write(document, data)
 
     def put(self, path: str, file: File, seen: Info | None) -> None:
-        super().put(path, file, seen)
+        if seen or not self._link(self.copies.pop(file.sha256, None), Path(self.root, path)):
+            super().put(path, file, seen)
         if receipt := self.receipt({"name": f"{self.root}/{path}"}, file):
             self.receipts.add(receipt)
 
     def receipt(self, info: Info, file: File) -> str | None:
         status = Path(info["name"]).stat()
         return digest_of(status.st_ino, status.st_mtime_ns, status.st_ctime_ns, file) if file.size > SMALL else None
+
+    def _link(self, copy: Path | None, final: Path) -> bool:
+        with suppress(OSError):
+            if copy and not copy.stat().st_nlink:  # an earlier attempt may have used it
+                final.parent.mkdir(parents=True, exist_ok=True)
+                system.give_name(copy, final)
+                _sync(final.parent)
+                return True
+        return False
 
     def _append(self, stream: IO[bytes], chunk: bytes) -> None:
         stream.write(chunk)
@@ -76,7 +86,11 @@ def _move(source: Path, final: Path) -> None:
     """Rename, and outlast a power cut: `latest.json` must not reach the disk before the release does."""
     final.parent.mkdir(parents=True, exist_ok=True)
     source.replace(final)
-    with _descriptor(final.parent) as descriptor:
+    _sync(final.parent)
+
+
+def _sync(folder: Path) -> None:
+    with _descriptor(folder) as descriptor:
         os.fsync(descriptor)
 
 

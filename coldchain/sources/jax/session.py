@@ -11,7 +11,7 @@ from coldchain.graph import ops
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model, Value
 from coldchain.sources import checkpoints, examples, fetching, guarding, sizes, user_code
 from coldchain.sources.checkpoints.tensors import Tensor
-from coldchain.sources.jax import dimensions, exports, lowering, models, settling, weights
+from coldchain.sources.jax import dimensions, exports, linen_checks, lowering, models, settling, weights
 from coldchain.sources.jax.adapter import Adapter
 from coldchain.sources.jax.calling import Entry, TracedEntry
 from coldchain.store.arrays import Array
@@ -26,6 +26,7 @@ def start(config: Config, snapshot: Snapshot) -> "Session":
     global _current
     _current = None
     user_code.unload()
+    linen_checks.remember_afresh()
     for name, value in jax.config.values.items():
         if value != _CLEAN_SETTINGS.get(name, value):
             with suppress(RuntimeError):  # the number of devices is fixed once JAX has started

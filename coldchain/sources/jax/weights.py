@@ -2,7 +2,9 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,6 +20,7 @@ from coldchain.sources.checkpoints.tensors import Tensor
 from coldchain.store import blobs
 from coldchain.store.arrays import Array, dtype_named, map_tensor, put_tensor
 from coldchain.store.cache import remember
+from coldchain.store.home import scratch
 
 THREADS = 2  # each holds one tensor in memory
 
@@ -57,8 +60,10 @@ def store(tensors: list[Tensor], snapshot: Snapshot) -> dict[Tensor, Weight]:
 
     def copy_all() -> Weights:
         progress.say(f"reading {size_text(sum(tensor.nbytes for tensor in tensors))} of weights")
-        with ThreadPoolExecutor(THREADS) as threads:
-            copies = list(threads.map(_copy, tensors, dtypes))
+        with scratch() as folder, ThreadPoolExecutor(THREADS) as threads:
+            jobs = [partial(_copy, tensor, dtype, folder) for tensor, dtype in zip(tensors, dtypes, strict=True)]
+            large = {at: threads.submit(job) for at, job in enumerate(jobs) if tensors[at].nbytes >= LARGE_BYTES}
+            copies = [large[at].result() if at in large else job() for at, job in enumerate(jobs)]
         small = [copy for copy in copies if not isinstance(copy, Blob)]
         shared = blobs.put_chunks(array.tobytes() for array in small)
         offsets = accumulate((array.nbytes for array in small), initial=0)
@@ -75,9 +80,9 @@ def store(tensors: list[Tensor], snapshot: Snapshot) -> dict[Tensor, Weight]:
     return dict(zip(tensors, remember(key, Weights, copy_all).items, strict=True))
 
 
-def _copy(tensor: Tensor, dtype: str) -> Blob | Array:
+def _copy(tensor: Tensor, dtype: str, folder: Path) -> Blob | Array:
     saved = tensor.read()
     array = saved.astype(dtype, copy=False)
     if array is not saved and array.dtype.kind in "iu" and not np.array_equal(array, saved):
         raise UnsupportedError(f"The values of {tensor.name} do not fit in {dtype}. Save them in 32 bits.")
-    return put_tensor(array) if array.nbytes >= LARGE_BYTES else np.array(array)
+    return put_tensor(array, folder) if array.nbytes >= LARGE_BYTES else np.array(array)

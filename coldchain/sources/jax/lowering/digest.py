@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import jax
@@ -22,12 +23,13 @@ def fingerprint(jaxpr: compat.Jaxpr) -> str:
 def _lines(jaxpr: compat.Jaxpr) -> Iterator[str]:
     program = flatten(jaxpr)
     names: dict[Slot, str] = {}
+    type_of = cache(lambda aval: aval.str_short())
 
     def spelled(slots: list[Slot]) -> str:
         for slot in slots:
             if slot not in names:
                 identity = len(names) if slot.value is None else _text(slot.value)
-                names[slot] = f"{slot.aval.str_short()}={identity}"
+                names[slot] = f"{type_of(slot.aval)}={identity}"
         return " ".join(names[slot] for slot in slots)
 
     yield spelled(program.inputs)

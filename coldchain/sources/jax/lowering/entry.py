@@ -1,6 +1,7 @@
 """Lower a whole traced function, or say all that stands in the way."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ NOT_AT_THE_EDGES = {
 }
 
 
+@lru_cache(maxsize=1)  # a session asks before it reads the weights, and `lower` asks again
 def check(jaxpr: compat.Jaxpr) -> None:
     """Refuse every primitive that has no rule, and every type that has no place in a graph."""
     _raise_if_any(_refusals(jaxpr, None))
