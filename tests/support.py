@@ -9,9 +9,11 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from coldchain.core.records import Optimized
 from coldchain.graph import storage
 from coldchain.graph.ir import DEFAULT_ENTRY
 from coldchain.pipeline import stages
+from coldchain.pipeline.precision import measuring
 from coldchain.targets.base import Plan
 from coldchain.tensorflow.startup import import_tensorflow
 
@@ -49,7 +51,14 @@ def write_model(model, runtime, folder, mode="none", calibration=(), effort=None
         effort = bool(calibration) if effort is None else effort
         plan = Plan(mode=mode, bits=dict(bits), workspace=workspace, effort=effort)
         if effort:
-            format.calibrate(storage.load(stored), target, runtime, calibration, plan)
+            measuring.calibrate(
+                Optimized(model=stored, nodes_before=0, nodes_after=0),
+                target,
+                runtime,
+                calibration,
+                plan.workspace,
+                plan.effort,
+            )
         return format.write(storage.load(stored), target, plan, Path(folder))
 
 

@@ -9,7 +9,6 @@ from coldchain.core.records import (
     Artifact,
     Choices,
     Converted,
-    Example,
     Layer,
     Optimized,
     Snapshot,
@@ -86,13 +85,6 @@ def legalize(bound: StoredModel, target: Target) -> StoredModel:
     model = storage.load(bound)
     FORMATS[target.format].legalize_for(model, target)
     return storage.save(model)
-
-
-def calibrate(
-    optimized: Optimized, target: Target, runtime: str, examples: Sequence[Example], workspace: Path, effort: int = 1
-) -> None:
-    plan = Plan(workspace=workspace, effort=effort)
-    FORMATS[target.format].calibrate(storage.load(optimized.model), target, runtime, examples, plan)
 
 
 def survey(optimized: Optimized, target: Target, plan: Plan, bits: Sequence[int]) -> dict[str, list[Width]]:

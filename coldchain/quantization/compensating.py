@@ -53,40 +53,40 @@ def feedback(fitting: Array, checking: Array, least_damping: float = 0.0) -> lis
 
 
 def _fitted(fitting: Array, checking: Array, start: int, least_damping: float) -> Feedback:
-    """Few rows leave directions that look free and are not, so the damping is the one that does best on others."""
+    """Few rows leave directions that look free and are not, so the damping is the one that does best on others.
+
+    U is Cholesky's lower factor of the moments in reverse order, so the work is done in that order.
+    """
     from scipy.linalg import solve_triangular
 
-    moments = fitting.T @ fitting
-    order = _loudest_first(moments.diagonal())
-    moments, checking = moments[np.ix_(order, order)], checking[:, order]
-    checked = _some(checking).T
+    order = _loudest_first(np.einsum("ij,ij->j", fitting, fitting))
+    fitting, checking = fitting.take(order[::-1], 1), checking.take(order[::-1], 1)
+    moments, checked = fitting.T @ fitting, _some(checking).T
     best, costs = None, np.square(checked).mean(1)
     for damping in (each for each in DAMPINGS if each >= least_damping):
-        if (upper := _unit_upper(moments, damping)) is None:
+        if (lower := _cholesky(moments, damping)) is None:
             break
-        tried = np.square(solve_triangular(upper, checked, unit_diagonal=True, check_finite=False)).mean(1)
+        tried = np.square(solve_triangular(lower, checked, lower=True, check_finite=False)).mean(1)
+        tried *= np.square(lower.diagonal())
         if best and not tried.sum() < 0.98 * costs.sum():
             break
         best, costs = damping, tried
     moments += checking.T @ checking
-    upper = _unit_upper(moments, best) if best else None
-    return Feedback(order + start, np.eye(len(order), dtype=np.float32) if upper is None else upper, costs)
+    lower = _cholesky(moments, best, clean=True) if best else None
+    upper = np.eye(len(order), dtype=np.float32) if lower is None else lower[::-1, ::-1] / lower.diagonal()[::-1]
+    return Feedback(order + start, upper, costs[::-1].copy())
 
 
-def _unit_upper(moments: Array, damping: float) -> Array | None:
-    from scipy.linalg import LinAlgError, cholesky
+def _cholesky(moments: Array, damping: float, clean: bool = False) -> Array | None:
+    """Unless it is to be `clean`, the moments are left above its diagonal."""
+    from scipy.linalg.lapack import spotrf
 
-    diagonal = moments.diagonal()
+    diagonal, damped = moments.diagonal(), moments.copy().T
     if not diagonal.any():
         return None
-    damped = np.array(moments[::-1, ::-1], order="F")
-    damped[np.diag_indices(len(damped))] += damping * np.median(diagonal[diagonal > 0])
-    try:
-        lower = cholesky(damped, lower=True, overwrite_a=True, check_finite=False)
-    except LinAlgError:
-        return None
-    upper: Array = np.divide(lower[::-1, ::-1], lower.diagonal()[::-1], order="C")
-    return upper
+    np.fill_diagonal(damped, diagonal + damping * np.median(diagonal[diagonal > 0]))
+    lower, fault = spotrf(damped, lower=True, clean=clean, overwrite_a=True)
+    return None if fault else lower
 
 
 def _loudest_first(powers: Array) -> Array:
@@ -114,11 +114,12 @@ def round_span(columns: Array, part: Feedback, scales: Array | None, top: int) -
         wanted = columns[at] + part.upper[:start, at].T @ errors[:start]
         candidates = block_scales(wanted) if scales is None else scales[None]
         whole, squares = _round_block(columns[at], wanted, part.upper[at, at], candidates, top)
-        best = np.tensordot(part.costs[at] + part.costs[at].mean(), squares, 1).argmin(0)
-        channels = np.arange(len(best))
-        chosen.append(candidates[best, channels])
-        codes[at], residues[at] = whole[:, best, channels], squares[:, best, channels].sum(1)
-        errors[at] = columns[at] - codes[at] * chosen[-1]
+        if len(candidates) > 1:
+            best = np.tensordot(part.costs[at] + part.costs[at].mean(), squares, 1).argmin(0)[None, None]
+            whole, squares, candidates = (np.take_along_axis(x, best, 1) for x in (whole, squares, candidates[None]))
+        chosen.append(candidates.ravel())
+        codes[at], residues[at] = whole[:, 0], squares[:, 0].sum(1)
+        np.subtract(columns[at], whole[:, 0] * chosen[-1], out=errors[at])
     by_block = np.stack(chosen)
     if top == 7:  # at 8 bits, the rounding of activations would hide the gain
         _refine(codes, errors, by_block, part.moments, rescales=scales is None)
@@ -157,13 +158,15 @@ def _storable(scales: Array) -> Array:
 
 def _round_block(original: Array, wanted: Array, upper: Array, scales: Array, top: int) -> tuple[Array, Array]:
     """Every candidate scale goes through the whole block, feedback and all, so that luck counts too."""
-    whole = np.empty((len(wanted), *scales.shape), np.float32)
-    errors, squares, inverse = np.empty_like(whole), np.empty_like(whole), 1 / scales
-    flat, feeding, lowest = errors.reshape(len(errors), -1), upper.T.copy(), np.float32(-8 if top == 7 else -top)
-    for column, (code, error, residue) in enumerate(zip(whole, errors, squares, strict=True)):
-        np.add((feeding[column, :column] @ flat[:column]).reshape(scales.shape), wanted[column], out=residue)
-        np.rint(np.multiply(residue, inverse, out=code), out=code)
-        np.minimum(np.maximum(code, lowest, out=code), top, out=code)
-        residue -= np.multiply(code, scales, out=error)
-        np.subtract(original[column], error, out=error)
-    return whole, np.square(squares, out=squares)
+    feeding = upper.T.copy()
+    # Each row starts as what its column would be rounded from if those before it were rounded to zero.
+    whole = (wanted + feeding @ original - original)[:, None] / scales
+    np.fill_diagonal(np.negative(feeding, feeding), 1)
+    flat, unrounded = whole.reshape(len(whole), -1), np.empty((len(whole), scales.size), np.float32)
+    lowest, highest = (np.full(scales.size, each, np.float32) for each in (-8 if top == 7 else -top, top))
+    for count, (code, exact) in enumerate(zip(flat, unrounded, strict=True), 1):
+        feeding[count - 1, :count].dot(flat[:count], exact)
+        np.minimum(np.maximum(np.rint(exact, code), lowest, out=code), highest, out=code)
+    unrounded -= flat
+    unrounded *= scales.ravel()
+    return whole, np.square(unrounded, out=unrounded).reshape(whole.shape)

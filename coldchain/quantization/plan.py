@@ -20,7 +20,7 @@ class Plan(Record):
     relaxed: dict[str, int] = {}  # by layer. 1: no calibrated range for its input; 2: at 8 bits, its input stays float
     integer_only: bool = False  # every activation too, whatever its range does to it
     clips: bool = False  # and those ranges leave out rare peaks
-    effort: int = PLAIN  # any more needs the statistics that `Format.calibrate` leaves for at least that effort
+    effort: int = PLAIN  # any more needs the statistics that calibration leaves for at least that effort
     thrift: int = 0  # 1: no blocks where a scale for each channel will do; 2: no transforms either
     # Holds one model's statistics, and the weights that have been rounded, from one write to the next.
     workspace: Path | None = None

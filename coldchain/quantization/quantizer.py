@@ -2,11 +2,13 @@
 
 import math
 import os
+import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,8 +24,10 @@ from coldchain.quantization.splicing import Splicer
 from coldchain.quantization.statistics import ROWS, Statistics
 from coldchain.quantization.transforms import Transform
 from coldchain.quantization.weights import Operators, Weight
-from coldchain.store.arrays import Array, Arrays, pack, unpack
+from coldchain.store.arrays import Array
 from coldchain.store.home import scratch
+
+T = TypeVar("T")
 
 TIED_DAMPING = 0.25  # compensation moves errors to where the layer does not feel them, but a lookup does
 
@@ -49,6 +53,7 @@ class Quantizer:
         self._model, self._scheme, self._workspace = model, scheme, workspace
         self._transforms: dict[Weight, Transform] = {}
         self._storages: dict[Weight, Storage | None] = {}
+        self._extents: dict[Weight, Array] = {}
         self._feedback: tuple[object, list[Feedback] | None] = None, None  # layers that share an input are neighbours
 
     def transform(self) -> None:
@@ -96,15 +101,12 @@ class Quantizer:
         transform = self._transforms.get(weight, Transform()) if storage.by_channel else Transform()
         effort = min(self.plan.effort, COMPENSATED if careful else BALANCED) * storage.by_channel
 
-        def compute() -> Arrays:
+        def compute() -> Quantized:
             progress.say(f"{self.plan.mode}: rounding {weight.name}")
-            rounded = self._round(weight, storage, transform, least, effort)
-            return {name: np.asarray(part) for name, part in vars(rounded).items()}
+            return self._round(weight, storage, transform, least, effort)
 
         floor = None if least is None else least.tolist()
-        parts = self._remembered([weight.name, storage, _key(transform), floor, effort], compute)
-        error, zero, method = (parts[name].item() for name in ("error", "zero", "method"))
-        return Quantized(parts["codes"], parts["scales"], error, zero, method)
+        return self._remembered([weight.name, storage, _key(transform), floor, effort], compute)
 
     def _share(self, groups: dict[Weight, list[Weight]]) -> list[Weight]:
         """Dealt out largest first, each to the share that has least. Layers with one input stay together."""
@@ -171,7 +173,7 @@ class Quantizer:
         return list(groups.values())
 
     def _transform_for(self, group: Sequence[Weight], storage: Storage) -> Transform:
-        def compute() -> Arrays:
+        def compute() -> Transform:
             first, matrices = group[0], []
             for weight in group:
                 array = constants.evaluate(weight.value)
@@ -180,16 +182,12 @@ class Quantizer:
             if seen or (only_looked_up and self.plan.effort):
                 may_rotate = self.plan.effort >= COMPENSATED and all(map(_hears_every_input, matrices))
                 may_rotate = may_rotate and all(use.can_rotate for each in group for use in each.uses)
-                chosen = transforms.choose(matrices, seen and seen[0], first.inputs or 0, storage, may_rotate)
-            elif self._scheme.balances_without_examples and not first.is_looked_up and not first.uses[0].window:
-                chosen = transforms.from_weights(matrices)
-            else:
-                return {}
-            return {name: np.asarray(part) for name, part in vars(chosen).items() if part is not None}
+                return transforms.choose(matrices, seen and seen[0], first.inputs or 0, storage, may_rotate)
+            balances = self._scheme.balances_without_examples and not first.is_looked_up and not first.uses[0].window
+            return transforms.from_weights(matrices) if balances else Transform()
 
         key = [weight.name for weight in group], storage.bits, storage.block, self.plan.effort
-        parts = self._remembered(key, compute)
-        return Transform(parts.get("factors"), int(parts.get("rotation", 0)))
+        return self._remembered(key, compute)
 
     def _planned(self, weight: Weight) -> Storage | None:
         if weight not in self._storages:
@@ -201,17 +199,20 @@ class Quantizer:
         return next((each for each in ladder if each.bits >= bits and self._holds(weight, each)), None)
 
     def _holds(self, weight: Weight, storage: Storage) -> bool:
-        extent = self._remembered(weight.name, lambda: {"extent": rounding.extent(constants.evaluate(weight.value))})
-        return storage.holds(*extent["extent"])
+        if weight not in self._extents:
+            self._extents[weight] = self._remembered(
+                weight.name, lambda: rounding.extent(constants.evaluate(weight.value))
+            )
+        return storage.holds(*self._extents[weight])
 
-    def _remembered(self, key: object, compute: Callable[[], Arrays]) -> Arrays:
+    def _remembered(self, key: object, compute: Callable[[], T]) -> T:
+        """The workspace is a folder of this run's own, so it may hold pickles."""
         file = self._workspace / digest_of(key)
-        if file.exists():
-            return unpack(file.read_bytes())
-        arrays = compute()
-        (part := file.with_suffix(f".{os.getpid()}")).write_bytes(pack(arrays))
-        part.replace(file)
-        return arrays
+        result: T = pickle.loads(file.read_bytes()) if (is_known := file.exists()) else compute()
+        if not is_known:
+            (part := file.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(result, pickle.HIGHEST_PROTOCOL))
+            part.replace(file)
+        return result
 
 
 def _hears_every_input(matrix: Array) -> bool:

@@ -131,7 +131,7 @@ def by_channel(
     scales = np.empty((len(matrix), matrix.shape[1] // storage.block if storage.block else 1), np.float32)
     count = (768 if storage.block else 4096) if feedback else max(1, CHUNK // matrix.shape[1])
     for at in (slice(start, start + count) for start in range(0, len(matrix), count)):
-        rows = np.ascontiguousarray(matrix[at])
+        rows = matrix[at] if feedback else np.ascontiguousarray(matrix[at])
         if not (feedback and storage.block):
             scales[at] = np.maximum(_scales(rows, peaks[at], costs, storage), floors[at, None] * (not storage.block))
         if feedback:
@@ -172,15 +172,15 @@ def _scales(rows: Array, peaks: Array, costs: Array, storage: Storage) -> Array:
 
 def _compensated(rows: Array, feedback: Sequence[Feedback], storage: Storage, codes: Array, scales: Array) -> float:
     """Fills `codes`, and the blocks' `scales`. Returns the expected squared error of the results."""
-    squared_error = 0.0
+    squared_error, columns, by_column = 0.0, np.ascontiguousarray(rows.T), np.empty(rows.shape[::-1], np.int8)
     for part in feedback:
         given = None if storage.block else scales[:, 0]
-        columns = np.ascontiguousarray(rows.T)[part.order]
-        found, chosen, residues = compensating.round_span(columns, part, given, 2 ** (storage.bits - 1) - 1)
-        codes[:, part.order] = found.T
+        found, chosen, residues = compensating.round_span(columns[part.order], part, given, 2 ** (storage.bits - 1) - 1)
+        by_column[part.order] = found
         if storage.block:
             scales[:, part.order[:: storage.block] // storage.block] = chosen.T
         squared_error += float(residues @ part.costs)
+    codes[:] = by_column.T
     return squared_error
 
 

@@ -19,7 +19,7 @@ from coldchain.quantization.plan import BALANCED, COMPENSATED
 from coldchain.quantization.weights import Operators, Use, Weight
 from coldchain.store.arrays import Array, Arrays, pack, read_arrays, unpack
 
-RANGES = "ranges"
+RANGES, SAMPLED_ROWS = "ranges", "sampled"  # files; the second marks that rows were left out
 KINDS = ("lows", "highs", "powers")
 ROWS = {BALANCED: 768, COMPENSATED: 12288}  # kept of each layer's input, over all examples
 MOST_NUMBERS = 2**25  # in those rows
@@ -96,7 +96,9 @@ class Statistics:
                 ranges[name].append(outputs[name])
             for source in (source for source in self._inputs if source.entry == example.entry):
                 wanted = min(ROWS[effort], MOST_NUMBERS // (source.width * math.prod(source.window)))
-                rows = _sampled(outputs[f"{_kind(source)}_{source.key}"], source, -(-wanted // len(examples)), rng)
+                share = -(-wanted // len(examples))
+                if len(rows := _sampled(outputs[f"{_kind(source)}_{source.key}"], source, share, rng)) == share:
+                    (workspace / SAMPLED_ROWS).touch()
                 with source.file(workspace).open("ab") as file:  # the upper halves, which are bfloat16
                     file.write((rows[np.isfinite(rows).all(1)].view(np.uint32) >> 16).astype(np.uint16).data)
         (workspace / RANGES).write_bytes(pack({name: np.stack(each) for name, each in ranges.items()}))
@@ -148,6 +150,14 @@ class Statistics:
                 return x if constants.is_constant(where) else whole
             picked = whole
         return x
+
+
+def reuse(earlier: Path, workspace: Path) -> bool:
+    """Statistics that kept every row of the examples serve a higher effort as they are."""
+    if is_whole := (earlier / RANGES).exists() and not (earlier / SAMPLED_ROWS).exists():
+        for file in (earlier / RANGES, *earlier.glob("rows_*")):
+            (workspace / file.name).symlink_to(file)
+    return is_whole
 
 
 def _kind(source: Source) -> str:

@@ -6,7 +6,7 @@ the second drown in a channel's step. A factor for each input evens that out, an
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 
@@ -52,6 +52,7 @@ class Transform:
         return rotated.reshape(rows.shape)
 
 
+@cache
 def hadamard(size: int) -> Array:
     """Orthonormal. Its rows have scattered signs, or the mean that inputs share would gather in one of them."""
     signs = np.where([(0x9E3779B97F4A7C15 >> bit) & 1 for bit in range(size)], 1, -1)

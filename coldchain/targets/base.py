@@ -5,14 +5,12 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Generic, Literal, TypeVar
 
 from coldchain.core.records import Example, Layer, Signature, Traced, Verdict
 from coldchain.quantization.plan import Plan, Width
-from coldchain.store.home import scratch
 from coldchain.targets.options import Target
 
 if TYPE_CHECKING:
@@ -38,6 +36,7 @@ class Runtime(ABC):
     """
 
     version: str
+    is_trial = False  # only its answers count, so it may keep parts of one model for the next
     arena: int | None = None  # all the memory that the loaded model needs, where the runtime can tell
 
     @property
@@ -85,6 +84,7 @@ class Format(ABC, Generic[T]):
     # Each model gets a fresh worker that imports this ahead of time. None if the Runtime starts a process of its own.
     runtime_module: ClassVar[str | None] = None
     plain_modules: ClassVar[tuple[str, ...]] = ()  # that a plain worker will need, and can import while it waits
+    is_slow: ClassVar[bool] = False  # several times slower than LiteRT, which then measures its float models
     options: type[T]
 
     def first_use(self) -> Callable[[], object] | None:
@@ -138,21 +138,8 @@ class Format(ABC, Generic[T]):
         """The model whose outputs `statistics` needs, in this format's ops."""
         return statistics.probed()
 
-    def calibrate(self, model: Model, target: T, runtime: str, examples: Sequence[Example], plan: Plan) -> None:
-        """Leave in the plan's workspace the statistics of a legalized model that its effort, or a lower, needs."""
-        from coldchain.quantization import weights
-        from coldchain.quantization.statistics import Statistics
-
-        assert plan.workspace
-        operators = self.scheme(model, target, plan.mode).operators
-        statistics = Statistics(model, weights.find(model, operators).values(), operators)
-        probes = self.probed(model, target, statistics)
-        examples = [example for example in dict.fromkeys(examples) if example.entry in probes.entries]
-        with scratch() as folder, closing(self.start(runtime)) as running:
-            if examples:
-                self.write(probes, self.options.model_validate({"format": self.name}), Plan(), folder)
-                running.load(folder)
-            statistics.record(examples, lambda *call: running.call(*call).outputs, plan.effort, plan.workspace)
+    def unfuse(self, model: Model) -> None:
+        """Rewrite a legalized model in place into TensorFlow's own ops. Only for a format that `is_slow`."""
 
     def survey(self, model: Model, target: T, plan: Plan, bits: Sequence[int]) -> dict[str, list[Width]]:
         """Each layer's widths among `bits`, and its narrowest. What this rounds stays in the workspace for `write`."""

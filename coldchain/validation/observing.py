@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack
 from pathlib import Path
 
 from coldchain.core import progress
@@ -11,12 +11,15 @@ from coldchain.core.errors import GateError
 from coldchain.core.records import OutputError, Record, Timed
 from coldchain.store import arrays
 from coldchain.store.home import scratch
+from coldchain.targets.base import Runtime
 from coldchain.targets.registry import FORMATS
 from coldchain.validation.budget import Budget
 from coldchain.validation.comparing import Comparison, Score, summaries
 from coldchain.validation.standard import Case, Standard
 from coldchain.validation.timing import TimedModel
 from coldchain.workers import system
+
+_warm: dict[tuple[str, str], Runtime] = {}  # only in a worker for trials, and it ends with that
 
 
 class Observation(Record):
@@ -58,23 +61,29 @@ class Observation(Record):
 
 
 def observe(
-    format_name: str, runtime_name: str, folder: Path, standard: Standard, cases: Sequence[Case]
+    format_name: str, runtime_name: str, folder: Path, standard: Standard, cases: Sequence[Case], is_trial: bool = False
 ) -> Observation:
-    with closing(FORMATS[format_name].start(runtime_name)) as runtime, scratch() as answers:
-        # Answers wait on disk, so that comparing them is not counted as the model's memory.
-        try:
-            with system.measuring_growth(runtime.pid) as growth:
-                started = time.perf_counter()
-                runtime.load(folder)
-                load_seconds = time.perf_counter() - started
-                model = TimedModel(runtime)
-                for count, case in enumerate(sorted(cases, key=lambda case: case.number), 1):
-                    progress.say(f"{runtime_name}: example {count} of {len(cases)}")
-                    (answers / str(case.number)).write_bytes(arrays.pack(model.answer(case.example)))
-            latency, timed = model.latency()
-        except GateError as error:
-            return Observation(runtime=runtime_name, version=runtime.version, failure=str(error))
-        runtime.close()
+    """A trial only asks for the error, so it is not timed, and a slow runtime stays warm for the next."""
+    runtime = _warm.pop((format_name, runtime_name), None) or FORMATS[format_name].start(runtime_name)
+    runtime.is_trial = is_trial
+    with scratch() as answers:  # they wait on disk, so that comparing them is not counted as the model's memory
+        with ExitStack() as running:
+            running.callback(runtime.close)
+            try:
+                with system.measuring_growth(runtime.pid) as growth:
+                    started = time.perf_counter()
+                    runtime.load(folder)
+                    load_seconds = time.perf_counter() - started
+                    model = TimedModel(runtime)
+                    for count, case in enumerate(sorted(cases, key=lambda case: case.number), 1):
+                        progress.say(f"{runtime_name}: example {count} of {len(cases)}")
+                        (answers / str(case.number)).write_bytes(arrays.pack(model.answer(case.example)))
+                latency, timed = (0.0, None) if is_trial else model.latency()
+            except GateError as error:
+                return Observation(runtime=runtime_name, version=runtime.version, failure=str(error))
+            if is_trial and FORMATS[format_name].is_slow:
+                running.pop_all()
+                _warm[format_name, runtime_name] = runtime
         comparison = Comparison(standard)
         for case in cases:
             comparison.add(case, arrays.unpack((answers / str(case.number)).read_bytes()))

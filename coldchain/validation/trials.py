@@ -51,6 +51,7 @@ class TargetTester:
         self.identity = digest_of(self.standard, self.budget)  # what nudging adds later follows from these
         self._run_source = run_source
         self.runtimes = self.format.runtimes(target, traced)
+        self._trial_worker = f"trials {self.format.name}"
         self._observed: dict[str, Observation] = {}
         # A trial that did not run, perhaps for lack of memory, misleads the search, so its result is not kept.
         self.all_ran = True
@@ -82,21 +83,24 @@ class TargetTester:
         if key not in self._observed:
             with blobs.checkout(files) as folder:
                 module, cases = self.format.runtime_module, self._cases_for(runtime)
-                self._observed[key] = self._run(folder, runtime, cases, module or "plain", fresh=bool(module))
+                self._observed[key] = self._run(folder, runtime, cases, module or "plain")
         return self._observed[key]
 
     def try_out(self, folder: Path, cases: Sequence[Case]) -> Observation:
         """Only the error, so one worker can serve trial after trial."""
-        return self._run(folder, self.runtimes[0], cases, "trials", fresh=False)
+        return self._run(folder, self.runtimes[0], cases, self._trial_worker)
 
     def in_trial_worker(self, function: Callable[..., T], arguments: tuple[object, ...]) -> T | None:
         """None if it needs more memory than there is."""
-        with self.pool.borrow("trials") as worker:
+        with self.pool.borrow(self._trial_worker) as worker:
             try:
                 return worker.call(function, arguments, deadline.get(), worker.default_memory_cap())
             except MemoryCapError:
                 self.all_ran = False
                 return None
+
+    def end_trials(self) -> None:
+        self.pool.rest(self._trial_worker, in_a_batch_too=True)
 
     def _cases_for(self, runtime: str) -> list[Case]:
         """The first of each entry point, since a call with `state` needs those before it."""
@@ -105,15 +109,14 @@ class TargetTester:
         by_entry = ([case for case in self.cases if case.example.entry == entry] for entry in self.traced.signatures)
         return sorted((case for cases in by_entry for case in cases[:most]), key=lambda case: case.number)
 
-    def _run(self, folder: Path, runtime: str, cases: Sequence[Case], kind: str, fresh: bool) -> Observation:
-        with self.pool.borrow(kind, use_up=fresh) as worker:
+    def _run(self, folder: Path, runtime: str, cases: Sequence[Case], kind: str) -> Observation:
+        job = self.format.name, runtime, folder, self.standard, cases, kind == self._trial_worker
+        with self.pool.borrow(kind, use_up=kind == self.format.runtime_module) as worker:
             cap = worker.default_memory_cap()
             if self.target.max_memory:
                 cap = min(cap, self.target.max_memory + RUNTIME_ALLOWANCE)
             try:
-                seen = worker.call(
-                    observe, (self.format.name, runtime, folder, self.standard, cases), deadline.get(), cap
-                )
+                seen = worker.call(observe, job, deadline.get(), cap)
             except MemoryCapError:
                 seen = Observation(runtime=runtime, stopped_at_memory=cap)
         self.all_ran &= seen.ran

@@ -15,7 +15,7 @@ from coldchain.workers import system
 
 PRELOADS = {
     "plain": ("coldchain.pipeline.stages",),
-    "trials": (),
+    "trials": ("coldchain.pipeline.precision.probing", "coldchain.validation.observing"),
     "jax": ("coldchain.pipeline.stages", "coldchain.sources.jax.session", "flax.linen"),
     "tensorflow": (
         "coldchain.tensorflow.calling",
@@ -49,7 +49,7 @@ def serve(kind: str, calls: int) -> None:
 def _preload(kind: str) -> None:
     gc.disable()  # imports make no garbage, and collecting takes a tenth of their time
     with suppress(ImportError):  # the call that needs the module will report it
-        for module in PRELOADS.get(kind, (kind, "coldchain.validation.observing")):
+        for module in PRELOADS.get(kind.partition(" ")[0], (kind, "coldchain.validation.observing")):
             importlib.import_module(module)
     gc.freeze()
     gc.set_threshold(300_000, 10, 10)  # by default, a third of the time on a large graph goes to collecting

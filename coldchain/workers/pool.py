@@ -90,10 +90,10 @@ class WorkerPool:
             workers = self._all()
         return system.available_memory(held=sum(worker.memory() for worker in workers))
 
-    def rest(self, kind: str) -> None:
-        """This model is done with a framework: give its memory back."""
+    def rest(self, kind: str, in_a_batch_too: bool = False) -> None:
+        """This model is done with these workers: give their memory back."""
         with self._lock:
-            resting = [] if self.keep_warm else self._idle.pop(kind, [])
+            resting = [] if self.keep_warm and not in_a_batch_too else self._idle.pop(kind, [])
         for worker in resting:
             worker.kill()
 

@@ -24,6 +24,7 @@ T = TypeVar("T")
 WATCH_SECONDS = 0.1
 MEMORY_SHARE = 0.85
 ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "-1", "KERAS_BACKEND": "tensorflow"}
+LARGE_PAGES = ("jax", "plain", "trials")  # spare them most page faults; not workers whose own memory is measured
 
 
 class MemoryCapError(ColdchainError):
@@ -42,6 +43,8 @@ class Worker:
         verbose = bool(os.environ.get("COLDCHAIN_VERBOSE"))
         # NumPy and SciPy each have a pool of spinning threads, which slow each other and other workers tenfold.
         defaults = {"TF_CPP_MIN_LOG_LEVEL": "1" if verbose else "3", "OPENBLAS_NUM_THREADS": "1"}
+        if kind.startswith(LARGE_PAGES):
+            defaults["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
         with theirs:
             self._process = subprocess.Popen(
                 # -P: a user's tasks.py or json.py in the working folder must not shadow a library.
@@ -79,7 +82,7 @@ class Worker:
         return system.held_memory(self._process.pid)
 
     def default_memory_cap(self) -> int:
-        return int(system.available_memory(held=self.memory()) * MEMORY_SHARE)
+        return int(system.available_memory(held=system.held_memory(self._process.pid, alone=True)) * MEMORY_SHARE)
 
     def kill(self) -> None:
         """End it with all that it started, such as Node."""

@@ -6,9 +6,10 @@ import support
 from tflite.graphs import error, floats, graph_of, kernel, tf, write
 
 from coldchain.core.differences import relative_error
-from coldchain.core.records import Example
+from coldchain.core.records import Example, Optimized
 from coldchain.graph import storage
 from coldchain.graph.ir import DEFAULT_ENTRY, Model
+from coldchain.pipeline.precision import measuring
 from coldchain.quantization import rounding
 from coldchain.quantization.plan import Plan
 from coldchain.store.arrays import put_arrays
@@ -53,7 +54,14 @@ def test_writes_that_share_a_workspace_round_each_weight_once(runtime, tmp_path,
     format.legalize(model)
     stored, target = storage.save(model), format.options(format=format.name)
     plan, written = Plan(mode=EIGHT_BITS[runtime], workspace=tmp_path, effort=2), []
-    format.calibrate(storage.load(stored), target, runtime, examples(x), plan)
+    measuring.calibrate(
+        Optimized(model=stored, nodes_before=0, nodes_after=0),
+        target,
+        runtime,
+        examples(x),
+        plan.workspace,
+        plan.effort,
+    )
     quantize = rounding.by_channel
     monkeypatch.setattr(rounding, "by_channel", lambda *given: roundings.append(1) or quantize(*given))
     for folder in (tmp_path / "first", tmp_path / "second"):
@@ -133,7 +141,14 @@ def test_shares_of_a_survey_round_all_that_a_write_needs(tmp_path, monkeypatch):
     format.legalize(model)
     stored, target = storage.save(model), format.options(format=format.name)
     plan = Plan(mode="int4", workspace=tmp_path, effort=2)
-    format.calibrate(storage.load(stored), target, "litert", examples(x), plan)
+    measuring.calibrate(
+        Optimized(model=stored, nodes_before=0, nodes_after=0),
+        target,
+        "litert",
+        examples(x),
+        plan.workspace,
+        plan.effort,
+    )
     shares = [
         format.survey(storage.load(stored), target, plan.model_copy(update={"share": (at, 2)}), ()) for at in (0, 1)
     ]

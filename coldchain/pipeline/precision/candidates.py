@@ -10,7 +10,8 @@ from typing import TypeVar
 from coldchain.core import progress
 from coldchain.core.records import Artifact, Choices, Optimized, Trial, digest_of
 from coldchain.pipeline import stages
-from coldchain.pipeline.precision import probing
+from coldchain.pipeline.precision import measuring, probing
+from coldchain.quantization import statistics
 from coldchain.quantization.plan import COMPENSATED, Plan, Width
 from coldchain.store.home import scratch
 from coldchain.validation.comparing import summaries
@@ -29,6 +30,8 @@ FEWEST_ROWS = 64  # reading the weights costs about as much as applying them thi
 IMAGE_ROWS = 256  # about how often a model of floats applies each weight
 FEWEST_CASES, MOST_CASES = 2, 32
 FEWEST_RUNS, MOST_RUNS = 12, 48
+NEARLY_ALL = 0.7  # of the examples, in a runtime that takes long to load a model
+EASY = 0.5  # of the worst error: such an example will not decide a trial
 MOST_PROCESSES = 8
 
 T = TypeVar("T")
@@ -61,6 +64,13 @@ class Candidates:
         self._note(choices, artifact.size, seen)
         if seen.ran:
             hardest = seen.hardest(tester.budget)[: self._affordable(TRIAL_WORK, FEWEST_CASES, MOST_CASES)]
+            worst = tester.budget.used_by(summaries(hardest[:1]))
+            while (
+                self.is_large
+                and hardest[FEWEST_CASES:]
+                and tester.budget.used_by(summaries(hardest[-1:])) < EASY * worst
+            ):
+                hardest.pop()
             self._sample = [tester.cases[score.example - 1] for score in hardest]
             on_sample, on_all = tester.budget.used_by(summaries(hardest)), seen.uses(tester.budget)
             self._bias = on_sample / on_all if 0 < on_all < math.inf and on_sample else 1.0
@@ -74,8 +84,9 @@ class Candidates:
     def uses(self, choices: Choices) -> float:
         """About what share of the budget a candidate uses, from a sample of the examples."""
         key = digest_of(choices)
-        if key not in self._uses and self.is_large and len(self._sample) >= self._judged_cases:
-            self.judged(choices)  # the same calls, and a candidate that passes is not run again
+        enough = self._judged_cases * (NEARLY_ALL if self.tester.format.is_slow else 1)
+        if key not in self._uses and self.is_large and len(self._sample) >= enough:
+            self.judged(choices)  # about the same calls, and a candidate that passes is not run again
         if key not in self._uses:
             progress.say(f"{choices.mode}: trial {len(self.trials)}, {len(choices.bits)} layers with more bits")
             with scratch() as folder:
@@ -94,16 +105,8 @@ class Candidates:
         """Each layer's harm when it has these errors, from one float model. None if that does not run."""
         tester, cases = self.tester, self._probe_cases()
         runs = min(max(int(PROBE_WORK / self._work() / len(cases)), FEWEST_RUNS), MOST_RUNS)
-        with scratch() as folder:
-            self._call(probing.write, list(errors), folder)
-            job = probing.Job(
-                format=tester.format.name,
-                runtime=tester.runtimes[0],
-                standard=tester.standard,
-                budget=tester.budget,
-                cases=cases,
-            )
-            return tester.in_trial_worker(probing.blamed, (job, folder, dict(errors), dict(sizes), runs))
+        job = (*self._model, tester.runtimes[0], tester.standard, cases, dict(errors), dict(sizes), runs)
+        return tester.in_trial_worker(probing.blamed, job)
 
     def harm_of(self, choices: Choices) -> float:
         """As the probe measures it, but of real files."""
@@ -133,20 +136,24 @@ class Candidates:
 
     def _plan(self, choices: Choices) -> Plan:
         """Each effort has its own statistics, so a candidate's bytes do not depend on what was tried before it."""
-        tester, workspace = self.tester, self.workspace / str(choices.effort)
+        workspace = self.workspace / str(choices.effort)
         plan = Plan(**choices.model_dump(), workspace=workspace)
         if not workspace.exists():
             workspace.mkdir()
-            examples = self.calibration
-            if choices.effort == COMPENSATED and not any(each.held_out for each in tester.traced.examples):
-                examples = examples[:-1] or examples  # compensation flatters the examples that it was fitted to
             if choices.effort:
-                self._call(stages.calibrate, tester.runtimes[0], examples, workspace, choices.effort)
+                self._calibrate(workspace, choices.effort)
         kind = choices.mode, choices.thrift
         if self.is_large and choices.effort == COMPENSATED and kind not in self._rounded:
             self._rounded.add(kind)
             self._round_on_every_core(plan)
         return plan
+
+    def _calibrate(self, workspace: Path, effort: int) -> None:
+        tester, examples = self.tester, self.calibration
+        if effort == COMPENSATED and not any(each.held_out for each in tester.traced.examples):
+            examples = examples[:-1] or examples  # compensation flatters the examples that it was fitted to
+        if examples != self.calibration or not statistics.reuse(self.workspace / str(effort - 1), workspace):
+            self._call(measuring.calibrate, tester.runtimes[0], examples, workspace, effort)
 
     def _round_on_every_core(self, plan: Plan) -> None:
         """In processes, since much of compensating is Python's own loops. The writes find the results."""

@@ -34,6 +34,7 @@ def quantize(
         search = Search(candidates)
         afresh = {"auto": _smallest, "fit": _most_faithful}.get(mode, partial(Search.within_budget, mode=mode))
         artifact = _as_before(search, earlier()) or afresh(search)
+    tester.end_trials()
     notes = [*dict.fromkeys(candidates.notes), *remarks(artifact, search.modes.get(artifact.mode, 32))]
     return artifact.model_copy(update={"trials": candidates.trials, "notes": notes})
 

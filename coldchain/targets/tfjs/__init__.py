@@ -25,6 +25,7 @@ class TFJS(Format[TFJSTarget]):
     stands_for_folder = (main_file,)
     modes: ClassVar[dict[str, int]] = {"uint8": 8, "uint16": 16, "float16": 16, "none": 32}
     plain_modules = ("targets.tfjs.legalizing", "targets.tfjs.writing", "targets.tfjs.runtime")
+    is_slow = True
     options = TFJSTarget
 
     def first_use(self) -> Callable[[], object] | None:
@@ -41,6 +42,11 @@ class TFJS(Format[TFJSTarget]):
         from coldchain.targets.tfjs import legalizing
 
         legalizing.legalize(model)
+
+    def unfuse(self, model: Model) -> None:
+        from coldchain.targets.tfjs.rewrites import fusing
+
+        fusing.undo(model)
 
     def scheme(self, model: Model, target: TFJSTarget, mode: str) -> Scheme:
         from coldchain.targets.tfjs.quantizing import scheme

@@ -51,7 +51,7 @@ class Session(Runtime):
 
     def load(self, folder: Path) -> None:
         self._locations = {entry: self.locate(file) for entry, file in reading.entry_files(folder).items()}
-        self.ask(method="load", location=next(iter(self._locations.values())))
+        self.ask(method="load", location=next(iter(self._locations.values())), isTrial=self.is_trial)
 
     def call(self, entry: str, inputs: Arrays) -> Answer:
         reply = self._run("call", entry, inputs)
@@ -85,6 +85,7 @@ class InNode(Session):
         return str(file.absolute())
 
     def close(self) -> None:
+        self._child.process.kill()  # or it would first free its heap piece by piece
         self._child.close()
 
 

@@ -1,6 +1,7 @@
 // Usage: node node.cjs PACKAGES BACKEND. Answers each line of standard input with one line, and ends with it.
 "use strict";
 
+const crypto = require("node:crypto");
 const fs = require("node:fs");
 const path = require("node:path");
 const readline = require("node:readline");
@@ -19,7 +20,7 @@ console.log = console.warn = console.error = (...words) => {
 const [packages, backend] = process.argv.slice(2);
 const load = (part) => require(path.join(packages, `tfjs-${part}`));
 const tf = load("core");
-const { loadGraphModel } = load("converter");
+const { GraphModel, loadGraphModel } = load("converter");
 load(`backend-${backend}`);
 
 /** The shards' bytes, cut where weights end: TF.js copies all that it holds for each piece it gets. */
@@ -40,12 +41,33 @@ function* pieces(files, specs) {
   }
 }
 
+let kept = new Map();
+
+/** Trials differ in a few weights. The others stay from the last one, widened and packed, which is most of a load. */
+function withKeptWeights(artifacts, specs, source) {
+  const [earlier, weights] = [kept, {}];
+  kept = new Map();
+  for (const spec of specs) {
+    const piece = source.next().value;
+    const digest = crypto.createHash("sha256").update(new Uint8Array(piece)).digest("hex");
+    const key = JSON.stringify({ ...spec, name: digest });
+    kept.set(key, kept.get(key) ?? earlier.get(key) ?? tf.io.decodeWeights(piece, [spec])[spec.name]);
+    earlier.delete(key);
+    weights[spec.name] = kept.get(key).clone();
+  }
+  tf.dispose([...earlier.values()]);
+  const model = new GraphModel("");
+  model.loadWithWeightMap(artifacts, weights);
+  return model;
+}
+
 /** What `loadGraphModel(url, {streamWeights: true})` does, from a file. */
-function open(file) {
+function open(file, isTrial) {
   const { weightsManifest, ...model } = JSON.parse(fs.readFileSync(file, "utf8"));
   const shards = weightsManifest.flatMap((group) => group.paths).map((name) => path.join(path.dirname(file), name));
   const weightSpecs = tf.io.getWeightSpecs(weightsManifest);
   const source = pieces(shards, weightSpecs);
+  if (isTrial && weightSpecs.every((spec) => spec.dtype !== "string")) return withKeptWeights(model, weightSpecs, source);
   const pull = (stream) => {
     const { done, value } = source.next();
     return done ? stream.close() : stream.enqueue(value);

@@ -32,7 +32,7 @@ async function runModel(model, inputs) {
 }
 
 class Session {
-  /** `open(location)` resolves to a graph model. */
+  /** `open(location, isTrial)` resolves to a graph model. */
   constructor(tf, open) {
     this.tf = tf;
     this.open = open;
@@ -52,7 +52,8 @@ class Session {
     return { version: this.tf.version_core };
   }
 
-  async load({ location }) {
+  async load({ location, isTrial }) {
+    this.isTrial = isTrial;
     for (const model of this.models.values()) model.dispose();
     this.models.clear();
     await this.model(location);
@@ -60,7 +61,7 @@ class Session {
   }
 
   async model(location) {
-    if (!this.models.has(location)) this.models.set(location, await this.open(location));
+    if (!this.models.has(location)) this.models.set(location, await this.open(location, this.isTrial));
     return this.models.get(location);
   }
 

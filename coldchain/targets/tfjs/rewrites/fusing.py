@@ -1,7 +1,7 @@
 """A bias and an activation ride along in the convolution or product before them."""
 
-from coldchain.graph import constants, ops
-from coldchain.graph.ir import Node, Value
+from coldchain.graph import constants, ops, rewriting
+from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import either_order, rewrite, used_once
 
@@ -25,6 +25,18 @@ def fuse_activation(node: Node) -> Value | None:
     if x.node.attrs.get("fused_ops") != ["BiasAdd"] or not used_once(x):
         return None
     return rebuilt(x.node, x.node.inputs, fused_ops=["BiasAdd", node.op]).output
+
+
+def undo(model: Model) -> None:
+    @rewrite(*FUSED.values())
+    def unfuse(node: Node) -> Value:
+        (op,) = (plain for plain, fused in FUSED.items() if fused == node.op)
+        layer = rebuilt(node, node.inputs[:2], op=op)
+        _, *activation = layer.attrs.pop("fused_ops")
+        biased = ops.add(layer.output, node.inputs[2])
+        return ops.elementwise(activation[0], biased) if activation else biased
+
+    rewriting.apply(model, [unfuse])
 
 
 REWRITES = [fuse_bias, fuse_activation]
