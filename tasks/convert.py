@@ -11,7 +11,7 @@ from coldchain.validation.standard import require_outputs
 def convert(step: Step, snapshot: Snapshot) -> tuple[Traced, Converted]:
     """Turn the model into plain TensorFlow ops. It is traced every time, so no edit to it can be missed."""
     config, frontend = step.config, step.run.frontend
-    traced = step.run.trace(snapshot)
+    traced = step.run.in_source_worker(frontend.trace, snapshot)
     require_outputs(config.meanings, traced)
     for target in config.targets.values():
         FORMATS[target.format].check(target, traced)
@@ -19,6 +19,6 @@ def convert(step: Step, snapshot: Snapshot) -> tuple[Traced, Converted]:
     def lower() -> Converted:
         if step.run.writes_with_tensorflow:
             step.pool.warm(graph_worker(config))
-        return step.pool.call(frontend.worker, stages.convert, config, snapshot, traced)
+        return step.run.in_source_worker(stages.convert, snapshot, traced)
 
     return traced, step.cached(traced.digest, Converted, lower)

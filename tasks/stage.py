@@ -12,11 +12,12 @@ from prefect.context import FlowRunContext
 from prefect.states import Completed, Failed
 
 from coldchain.config.schema import RetryPolicy, Stage
-from coldchain.core import progress, versions
+from coldchain.core import progress
 from coldchain.core.errors import TransientError, explain
-from coldchain.core.records import Record, digest_of
+from coldchain.core.records import Record
 from coldchain.core.redaction import redact
 from coldchain.core.retrying import JITTER, with_retries
+from coldchain.pipeline.head_start import stage_key
 from coldchain.pipeline.outcome import StageRun
 from coldchain.pipeline.run import Run, watcher
 from coldchain.store import cache
@@ -43,7 +44,7 @@ class Step:
         self, key: object, kind: type[R], compute: Callable[[], R], keep_if: Callable[[R], bool] = lambda _: True
     ) -> R:
         """Prefect's own cache cannot tell that a result's blobs are gone, so the store keeps the results."""
-        key = digest_of(self.stage, versions.fingerprint(), key)
+        key = stage_key(self.stage, key)
         result = None if self.redone and key not in self.run.computed else cache.lookup(key, kind)
         was_cached = result is not None
         if result is None:

@@ -1,5 +1,6 @@
 from coldchain.core.records import Artifact, Optimized, Reference, Snapshot, Traced, Validated
 from coldchain.pipeline import summary
+from coldchain.pipeline.head_start import VALIDATE_TIMEOUT
 from coldchain.pipeline.run import graph_worker
 from coldchain.tasks.stage import Step, stage
 from coldchain.validation import validating
@@ -7,7 +8,7 @@ from coldchain.validation.trials import TargetTester
 from coldchain.workers import machine
 
 
-@stage("validate", retries=2, retry_delay=1, timeout=7200, listed=False)
+@stage("validate", retries=2, retry_delay=1, timeout=VALIDATE_TIMEOUT, listed=False)
 def run_source(step: Step, snapshot: Snapshot, traced: Traced) -> Reference:
     """Get the source model's own answers, once for all targets."""
     frontend = step.run.frontend
@@ -15,14 +16,14 @@ def run_source(step: Step, snapshot: Snapshot, traced: Traced) -> Reference:
     reference = step.cached(
         (frontend.identity(snapshot, traced), calls),
         Reference,
-        lambda: step.pool.call(frontend.worker, frontend.reference, step.config, snapshot, traced),
+        lambda: step.run.in_source_worker(frontend.reference, snapshot, traced),
     )
     if frontend.worker != graph_worker(step.config):
         step.pool.rest(frontend.worker)
     return reference
 
 
-@stage("validate", retries=2, retry_delay=1, timeout=7200)
+@stage("validate", retries=2, retry_delay=1, timeout=VALIDATE_TIMEOUT)
 def validate(step: Step, name: str, optimized: Optimized, artifact: Artifact, tester: TargetTester) -> Validated:
     """Run the very bytes that will be published in their real runtime. A stopped target is judged afresh next time."""
     target = tester.target

@@ -12,7 +12,7 @@ from typing import Literal, Protocol, Self, TypeVar
 
 from coldchain.config.schema import STAGES, Config, Stage
 from coldchain.core import versions
-from coldchain.core.records import Snapshot, Traced, digest_of
+from coldchain.core.records import digest_of
 from coldchain.pipeline.copies import CopiesAhead
 from coldchain.pipeline.head_start import HeadStart, import_ahead
 from coldchain.pipeline.outcome import StageRun
@@ -116,10 +116,11 @@ class Run:
     def writes_with_tensorflow(self) -> bool:
         return any(FORMATS[target.format].writes_with_tensorflow(target) for target in self.config.targets.values())
 
-    def trace(self, snapshot: Snapshot) -> Traced:
+    def in_source_worker(self, function: Callable[..., T], *arguments: object) -> T:
+        """`function` gets the config, then these arguments."""
         head_start = self._shared and self._shared.head_start
-        traced = head_start.take(self.config, snapshot) if head_start else None
-        return traced or self.pool.call(self.frontend.worker, self.frontend.trace, self.config, snapshot)
+        begun = head_start.take(function, self.config, *arguments) if head_start else None
+        return begun or self.pool.call(self.frontend.worker, function, self.config, *arguments)
 
     def redoes(self, stage: Stage, part: str | None = None) -> bool:
         return stage in self._redone_stages and (part is None or not self._redone_parts or part in self._redone_parts)

@@ -25,6 +25,11 @@ def remember(key: object, kind: type[R], compute: Callable[[], R]) -> R:
     return result
 
 
+def has(key: object, kind: type[Record]) -> bool:
+    """Only a hint, since nothing is checked."""
+    return _entry(key, kind).exists()
+
+
 def lookup(key: object, kind: type[R]) -> R | None:
     entry = _entry(key, kind)
     result = _parse(entry, kind)

@@ -24,7 +24,6 @@ T = TypeVar("T")
 WATCH_SECONDS = 0.1
 MEMORY_SHARE = 0.85
 ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "-1", "KERAS_BACKEND": "tensorflow"}
-LARGE_PAGES = ("jax", "plain", "trials")  # spare them most page faults; not workers whose own memory is measured
 
 
 class MemoryCapError(ColdchainError):
@@ -43,8 +42,6 @@ class Worker:
         verbose = bool(os.environ.get("COLDCHAIN_VERBOSE"))
         # NumPy and SciPy each have a pool of spinning threads, which slow each other and other workers tenfold.
         defaults = {"TF_CPP_MIN_LOG_LEVEL": "1" if verbose else "3", "OPENBLAS_NUM_THREADS": "1"}
-        if kind.startswith(LARGE_PAGES):
-            defaults["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
         with theirs:
             self._process = subprocess.Popen(
                 # -P: a user's tasks.py or json.py in the working folder must not shadow a library.

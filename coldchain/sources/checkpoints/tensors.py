@@ -11,6 +11,8 @@ import numpy as np
 from coldchain.core.errors import ColdchainError
 from coldchain.store.arrays import Array, dtype_named
 
+PIECE = 2**18  # stays in the processor's cache while it is hashed and written
+
 Tree = Any
 TreePath = tuple[str, ...]
 
@@ -22,6 +24,7 @@ class Tensor:
     shape: tuple[int, ...]
     read: Callable[[], Array] = field(repr=False)
     key_kind: str | None = None  # the generator, if these are the bits of typed random keys
+    pieces: Callable[[], Iterator[bytes]] | None = field(default=None, repr=False)  # its bytes, if they lie ready
 
     @property
     def nbytes(self) -> int:
@@ -31,18 +34,22 @@ class Tensor:
 def in_file(file: Path, name: str, dtype: str, shape: Sequence[int], spans: Sequence[tuple[int, int]]) -> Tensor:
     """A tensor whose raw bytes lie in a file, at one or more (offset, size)."""
 
-    def read() -> Array:
-        data = np.empty(tensor.nbytes, np.uint8)
-        filled = 0
+    def pieces() -> Iterator[bytes]:
         with file.open("rb") as stream:
             for offset, size in spans:
                 stream.seek(offset)
-                filled += stream.readinto(data[filled : filled + size].data)
-        if filled != data.size:
-            raise damaged(file, f"it ends within {name}")
-        return data.view(dtype).reshape(shape)
+                for left in range(size, 0, -PIECE):
+                    if len(piece := stream.read(min(left, PIECE))) != min(left, PIECE):
+                        raise damaged(file, f"it ends within {name}")
+                    yield piece
 
-    tensor = Tensor(name, dtype_named(dtype).name, tuple(shape), read)
+    def read() -> Array:
+        data = bytearray()
+        for piece in pieces():
+            data += piece
+        return np.frombuffer(data, dtype).reshape(shape)
+
+    tensor = Tensor(name, dtype_named(dtype).name, tuple(shape), read, pieces=pieces)
     if sum(size for _, size in spans) != tensor.nbytes:
         raise damaged(file, f"the bytes of {name} do not match its shape")
     return tensor

@@ -11,13 +11,14 @@ from coldchain.graph import ops
 from coldchain.graph.ir import DEFAULT_ENTRY, Graph, Model, Value
 from coldchain.sources import checkpoints, examples, fetching, guarding, sizes, user_code
 from coldchain.sources.checkpoints.tensors import Tensor
-from coldchain.sources.jax import dimensions, exports, linen_checks, lowering, models, settling, weights
+from coldchain.sources.jax import dimensions, exports, linen_params, lowering, models, settling, weights
 from coldchain.sources.jax.adapter import Adapter
 from coldchain.sources.jax.calling import Entry, TracedEntry
 from coldchain.store.arrays import Array
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_traceback_filtering", "off")  # `user_code` picks the frames to show
+linen_params.spare_plain_checks()
 _CLEAN_SETTINGS = dict(jax.config.values)
 _current: "Session | None" = None
 
@@ -26,7 +27,6 @@ def start(config: Config, snapshot: Snapshot) -> "Session":
     global _current
     _current = None
     user_code.unload()
-    linen_checks.remember_afresh()
     for name, value in jax.config.values.items():
         if value != _CLEAN_SETTINGS.get(name, value):
             with suppress(RuntimeError):  # the number of devices is fixed once JAX has started

@@ -81,6 +81,8 @@ def store(tensors: list[Tensor], snapshot: Snapshot) -> dict[Tensor, Weight]:
 
 
 def _copy(tensor: Tensor, dtype: str, folder: Path) -> Blob | Array:
+    if tensor.pieces and tensor.dtype == dtype and tensor.nbytes >= LARGE_BYTES:
+        return blobs.put_chunks(tensor.pieces(), folder)
     saved = tensor.read()
     array = saved.astype(dtype, copy=False)
     if array is not saved and array.dtype.kind in "iu" and not np.array_equal(array, saved):
