@@ -40,6 +40,11 @@ def optimized(model):
     return storage.load(stages.optimized(storage.save(model)))
 
 
+def calibrate(stored, target, runtime, examples, plan):
+    model = Optimized(model=stored, nodes_before=0, nodes_after=0)
+    measuring.calibrate(model, target, runtime, examples, plan.workspace, plan.effort)
+
+
 def write_model(model, runtime, folder, mode="none", calibration=(), effort=None, bits=(), **options):
     """Take a model through every stage up to the files of a target."""
     format = format_of(runtime)
@@ -51,14 +56,7 @@ def write_model(model, runtime, folder, mode="none", calibration=(), effort=None
         effort = bool(calibration) if effort is None else effort
         plan = Plan(mode=mode, bits=dict(bits), workspace=workspace, effort=effort)
         if effort:
-            measuring.calibrate(
-                Optimized(model=stored, nodes_before=0, nodes_after=0),
-                target,
-                runtime,
-                calibration,
-                plan.workspace,
-                plan.effort,
-            )
+            calibrate(stored, target, runtime, calibration, plan)
         return format.write(storage.load(stored), target, plan, Path(folder))
 
 

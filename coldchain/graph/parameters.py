@@ -13,7 +13,7 @@ def of(model: Model) -> list[Node]:
 
     A small one that decides a size, an index or a branch is part of the program, as Grappler has to see it.
     """
-    nodes = [node for graph in model.entries.values() for node in graph.all_nodes()]
+    nodes = dict.fromkeys(node for graph in model.entries.values() for node in graph.all_nodes())
     fixed: set[Node] = set()
     for node in nodes:
         if node.op != "Placeholder" and fixed.issuperset([operand.node for operand in node.inputs]):

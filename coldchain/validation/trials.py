@@ -99,8 +99,9 @@ class TargetTester:
                 self.all_ran = False
                 return None
 
-    def end_trials(self) -> None:
-        self.pool.rest(self._trial_worker, in_a_batch_too=True)
+    def close(self) -> None:
+        """Ends the trials, for which a slow runtime has stayed warm."""
+        self.pool.rest(self._trial_worker, in_a_batch_too=self.format.is_slow)
 
     def _cases_for(self, runtime: str) -> list[Case]:
         """The first of each entry point, since a call with `state` needs those before it."""

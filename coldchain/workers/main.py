@@ -44,6 +44,7 @@ def serve(kind: str, calls: int) -> None:
         except (Exception, SystemExit) as error:
             print(redact(traceback.format_exc()), file=sys.stderr)
             send("error", explain(error))
+        gc.collect(0)  # graphs are cycles, and may hold large arrays
 
 
 def _preload(kind: str) -> None:

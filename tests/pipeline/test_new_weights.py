@@ -88,3 +88,13 @@ def test_a_weight_that_decides_an_index_is_part_of_the_program():
     )
     y = ops.mul(ops.slice_(x, [ops.cast(start, "int32")], [2]), scale)
     assert parameters.of(Model({DEFAULT_ENTRY: Graph({"x": x}, {"y": y})})) == [scale.node]
+
+
+def test_a_weight_that_entry_points_share_is_taken_out_once():
+    scale = ops.variable(np.float32(2), "scale")
+    inputs = [ops.placeholder("float32", (8,)) for _ in range(2)]
+    model = Model({str(at): Graph({"x": x}, {"y": ops.mul(x, scale)}) for at, x in enumerate(inputs)})
+    taken = parameters.take(model)
+    assert parameters.is_hidden(scale.node)
+    parameters.bind(model, taken)
+    assert (scale.op, scale.node.attrs["value"]) == ("Const", 2)

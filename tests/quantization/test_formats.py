@@ -6,11 +6,10 @@ import support
 from tflite.graphs import error, floats, graph_of, kernel, tf, write
 
 from coldchain.core.differences import relative_error
-from coldchain.core.records import Example, Optimized
+from coldchain.core.records import Example
 from coldchain.graph import storage
 from coldchain.graph.ir import DEFAULT_ENTRY, Model
-from coldchain.pipeline.precision import measuring
-from coldchain.quantization import rounding
+from coldchain.quantization import rounding, statistics
 from coldchain.quantization.plan import Plan
 from coldchain.store.arrays import put_arrays
 
@@ -54,14 +53,7 @@ def test_writes_that_share_a_workspace_round_each_weight_once(runtime, tmp_path,
     format.legalize(model)
     stored, target = storage.save(model), format.options(format=format.name)
     plan, written = Plan(mode=EIGHT_BITS[runtime], workspace=tmp_path, effort=2), []
-    measuring.calibrate(
-        Optimized(model=stored, nodes_before=0, nodes_after=0),
-        target,
-        runtime,
-        examples(x),
-        plan.workspace,
-        plan.effort,
-    )
+    support.calibrate(stored, target, runtime, examples(x), plan)
     quantize = rounding.by_channel
     monkeypatch.setattr(rounding, "by_channel", lambda *given: roundings.append(1) or quantize(*given))
     for folder in (tmp_path / "first", tmp_path / "second"):
@@ -141,14 +133,7 @@ def test_shares_of_a_survey_round_all_that_a_write_needs(tmp_path, monkeypatch):
     format.legalize(model)
     stored, target = storage.save(model), format.options(format=format.name)
     plan = Plan(mode="int4", workspace=tmp_path, effort=2)
-    measuring.calibrate(
-        Optimized(model=stored, nodes_before=0, nodes_after=0),
-        target,
-        "litert",
-        examples(x),
-        plan.workspace,
-        plan.effort,
-    )
+    support.calibrate(stored, target, "litert", examples(x), plan)
     shares = [
         format.survey(storage.load(stored), target, plan.model_copy(update={"share": (at, 2)}), ()) for at in (0, 1)
     ]
@@ -156,3 +141,42 @@ def test_shares_of_a_survey_round_all_that_a_write_needs(tmp_path, monkeypatch):
     monkeypatch.delattr(rounding, "by_channel")
     layers = format.write(storage.load(stored), target, plan, tmp_path)
     assert {layer.name for layer in layers} == shares[0].keys() | shares[1].keys()
+
+
+def rows_seen(tmp_path, name, x, effort):
+    """The input rows of each layer of a small TF.js model with fused ops, as calibration leaves them."""
+
+    def function(x):
+        x = tf.nn.relu6(tf.nn.conv2d(x, kernel(3, 3, 16, 16), 1, "SAME") + floats(16))
+        return tf.nn.relu(tf.reshape(x, [-1, 16]) @ kernel(16, 96) + floats(96)) @ kernel(96, 16)
+
+    format, model = support.format_of("wasm"), support.optimized(Model({DEFAULT_ENTRY: graph_of(function, [x])}))
+    format.legalize(model)
+    assert {"_FusedConv2D", "_FusedMatMul"} <= {node.op for node in model.all_nodes()}
+    (folder := tmp_path / name).mkdir()
+    plan = Plan(workspace=folder, effort=effort)
+    support.calibrate(storage.save(model), format.options(format="tfjs"), "wasm", examples(x), plan)
+    halves = {file.name: np.fromfile(file, np.uint16) for file in folder.glob("rows_*")}
+    return {name: (each.astype(np.uint32) << 16).view(np.float32) for name, each in halves.items()}
+
+
+def test_litert_measures_what_tfjs_would_and_tfjs_does_it_where_litert_cannot(tmp_path, monkeypatch):
+    x = floats(1, 6, 6, 16)
+    with monkeypatch.context() as patch:
+        patch.delattr("coldchain.targets.tfjs.runtime.start")
+        in_litert = rows_seen(tmp_path, "litert", x, 1)
+    monkeypatch.delattr("coldchain.targets.tflite.legalizing.legalize")
+    in_tfjs = rows_seen(tmp_path, "tfjs", x, 1)
+    assert len(in_tfjs) == 3
+    assert in_litert.keys() == in_tfjs.keys()
+    assert all(relative_error(in_litert[name], in_tfjs[name]) < 1e-3 for name in in_tfjs)
+
+
+@pytest.mark.parametrize(("side", "is_whole"), [(6, True), (32, False)])
+def test_statistics_serve_a_higher_effort_only_if_they_kept_every_row(tmp_path, side, is_whole):
+    x = floats(1, side, side, 16)
+    low, high = rows_seen(tmp_path, "low", x, 1), rows_seen(tmp_path, "high", x, 2)
+    assert all(np.array_equal(low[name], high[name]) for name in high) == is_whole
+    (reused := tmp_path / "reused").mkdir()
+    assert statistics.reuse(tmp_path / "low", reused) == is_whole
+    assert {file.name for file in reused.glob("rows_*")} == (high.keys() if is_whole else set())

@@ -270,3 +270,26 @@ def test_linen_with_lifted_layers_and_a_collection_of_its_own(project):
     save(project, {"params": variables["params"]})
     with pytest.raises(ColdchainError, match="tables"):
         trace(project)
+
+
+@pytest.mark.parametrize("saved", [(3, 4), (3, 1), (1, 3, 4)])
+def test_linen_still_refuses_a_parameter_of_another_shape_inside_a_function(project, saved):
+    project.write("""
+        import flax.linen as nn
+
+        class Net(nn.Module):
+            @nn.compact
+            def __call__(self, x):
+                return x @ self.param("kernel", nn.initializers.lecun_normal(), (3, 4))
+
+        def f(weights, x):
+            return Net().apply({"params": weights}, x)
+    """)
+    kernel = np.random.default_rng(0).standard_normal(saved, np.float32)
+    np.savez(project.folder / "weights.npz", kernel=kernel)
+    if saved == (3, 4):
+        project.trace({"checkpoint": "weights.npz"}, inputs=X)
+        project.assert_computes(lambda x: x @ kernel)
+    else:
+        with pytest.raises(ColdchainError, match="ScopeParamShapeError"):
+            project.trace({"checkpoint": "weights.npz"}, inputs=X)

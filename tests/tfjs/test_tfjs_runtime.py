@@ -1,3 +1,4 @@
+import contextlib
 import importlib.util
 import os
 import signal
@@ -7,6 +8,7 @@ import sys
 import numpy as np
 import psutil
 import pytest
+import support
 
 from coldchain.core.errors import ColdchainError, GateError, TransientError, UnsupportedError
 from coldchain.core.records import Traced
@@ -115,3 +117,22 @@ def test_processes_install_at_once_and_then_need_no_npm(tmp_path, monkeypatch):
     assert (packages.setup() / "tfjs-backend-wasm" / "tfjs-backend-wasm-simd.wasm").stat().st_size > 100_000
     with pytest.raises(ColdchainError, match="`npm` is not on the PATH"):
         packages.setup(packages.FOR_BROWSER)
+
+
+def test_trials_that_keep_weights_answer_as_a_fresh_load_does(tmp_path):
+    rng = np.random.default_rng(0)
+    x, kernels = rng.standard_normal((2, 64), np.float32), rng.standard_normal((3, 64, 64), np.float32)
+    with contextlib.closing(FORMAT.start("wasm")) as warm:
+        warm.is_trial = True
+        for number, (first, second, bits) in enumerate([(0, 1, 8), (0, 1, 16), (1, 0, 8), (2, 2, 8), (0, 1, 8)]):
+            given = ops.placeholder("float32", x.shape)
+            hidden = ops.add(ops.matmul(given, ops.const(kernels[first], name="first")), kernels[second, 0])
+            result = ops.matmul(hidden, ops.const(kernels[second], name="second"))
+            model = Model({DEFAULT_ENTRY: Graph({"x": given}, {"y": result})})
+            (folder := tmp_path / str(number)).mkdir()
+            support.write_model(model, "wasm", folder, "uint8", bits={"second": bits})
+            answers = []
+            for runtime in (warm, support.started("wasm")):
+                runtime.load(folder)
+                answers.append(runtime.call(DEFAULT_ENTRY, {"x": x}).outputs["y"])
+            np.testing.assert_array_equal(*answers)

@@ -1,6 +1,7 @@
 """The quantize stage: write a target in its mode, or choose one for `auto` and `fit`."""
 
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 
 from coldchain.config.schema import Config
@@ -29,12 +30,11 @@ def quantize(
     tester: TargetTester, optimized: Optimized, earlier: Callable[[], Choices | None] = lambda: None
 ) -> Artifact:
     """`earlier` gives the choices of the live release, if it was made for the same budget."""
-    with scratch() as workspace:
+    with scratch() as workspace, closing(tester):
         candidates, mode = Candidates(tester, optimized, workspace), tester.target.quantize
         search = Search(candidates)
         afresh = {"auto": _smallest, "fit": _most_faithful}.get(mode, partial(Search.within_budget, mode=mode))
         artifact = _as_before(search, earlier()) or afresh(search)
-    tester.end_trials()
     notes = [*dict.fromkeys(candidates.notes), *remarks(artifact, search.modes.get(artifact.mode, 32))]
     return artifact.model_copy(update={"trials": candidates.trials, "notes": notes})
 

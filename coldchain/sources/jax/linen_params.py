@@ -9,7 +9,7 @@ _checked_param = Scope.param
 
 
 def spare_plain_checks() -> None:
-    Scope.param = _param  # type: ignore[method-assign]
+    Scope.param = _param
 
 
 def _param(scope: Scope, name: str, initializer: Any, *arguments: Any, **options: Any) -> Any:
