@@ -1,5 +1,6 @@
 """A model over protobuf's 2 GB limit, and how cost grows with weights, layers and examples."""
 
+import json
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from benchmarks.bench import Bench, targets
 from benchmarks.jobs.marks import SEEDED_BUDGET
 from benchmarks.jobs.published import size_of
+from benchmarks.jobs.running import call_config
 from benchmarks.measuring import MB
 from benchmarks.report import Row, cost, stage_rows
 
@@ -28,11 +30,19 @@ def tenfold(bench: Bench, job: str, name: str, examples: int = 8, **options: Any
     yield from stage_rows(job, ours)
 
 
-def many_nodes(bench: Bench) -> Iterator[Row]:
-    job, workload = "2,000 unrolled layers", bench.workload("unrolled")
-    ours = bench.ours(bench.write_config(workload.config(), targets("tflite", ["none"])))
-    yield {"table": "Growth", "Job": job, "Checkpoint MB": workload.checkpoint.stat().st_size / MB, **cost(ours)}
-    yield from stage_rows(job, ours)
+def many_nodes(bench: Bench, name: str) -> Iterator[Row]:
+    ours = bench.ours(bench.write_config(call_config(bench, bench.workload(name)), targets("tflite", ["none"])))
+    (written,) = (run for run in json.loads(ours.stdout)["models"][0]["stages"] if run["stage"] == "quantize")
+    (target,) = json.loads((bench.released(name) / "manifest.json").read_text())["targets"].values()
+    until_written = written["started"] + written["seconds"] - ours.samples[0][0]
+    yield {
+        "table": "Large graphs",
+        "Job": name,
+        "Nodes": target["nodes_before"],
+        "Until written": until_written,
+        **cost(ours),
+    }
+    yield from stage_rows(name, ours)
 
 
 OVER_2GB = {
@@ -50,5 +60,5 @@ GROWTH = {
     "layers": partial(tenfold, job="10 times the layers, within its budget", name="encoder_deep", max_error=0.2),
     "search": partial(tenfold, job="10 times the layers, with a precision search", name="encoder_deep"),
     "examples": partial(tenfold, job="10 times the examples", name="encoder_1x", examples=80),
-    "nodes": many_nodes,
+    **{f"nodes/{name}": partial(many_nodes, name=name) for name in ("unrolled", "smollm2_step", "maxim_small")},
 }

@@ -7,7 +7,7 @@ import unoptimized
 from unoptimized import model_of
 
 from coldchain.core.differences import relative_error
-from coldchain.graph import checks, constants, ops, scheduling, storage
+from coldchain.graph import constants, ops, scheduling, storage
 from coldchain.graph.ir import Graph, Model
 from coldchain.graph.table import LEAVES
 from coldchain.tensorflow.startup import import_tensorflow
@@ -240,12 +240,8 @@ def test_a_large_tensor_is_summed_before_the_next_is_made():
     assert scheduling.peak(graph, scheduling.ordered(graph, given)) < 2100 < 10_000 < scheduling.peak(graph, given)
 
 
-def test_a_shield_that_grappler_pins_is_removed_too():
+def test_a_shield_that_a_control_dependency_pins_is_removed_too():
     x = ops.placeholder("float32", (4,))
-    check = checks.require(ops.reduce("All", ops.elementwise("Greater", x, 0), [0]), "positive")
-    (zero := ops.apply("Identity", ops.const(np.zeros(4, np.float32)))).node.after = [check]
-    product = ops.mul(x, ops.elementwise("Neg", zero))
-    grappler.run(model := Model({"main": Graph({"x": x}, {"y": product}, [check])}))
-    found = {node.op for node in model.all_nodes()}
-    assert {"Mul", "Assert"} <= found
-    assert grappler.SHIELD not in found
+    (y := ops.elementwise("Tanh", x)).node.after = [grappler._behind_shield(ops.const(floats(4))).node]
+    grappler.run(model := Model({"main": Graph({"x": x}, {"y": y})}))
+    assert [earlier.op for node in model.all_nodes() for earlier in node.after] == ["Identity"]
