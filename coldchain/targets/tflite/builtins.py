@@ -37,80 +37,62 @@ def _each(names: str, builtin: Builtin) -> dict[str, Builtin]:
     return dict.fromkeys(spelt(names), builtin)
 
 
+def letters(name: str) -> str:
+    """What TensorFlow's, LiteRT's and the schema's spellings have in common: LeakyRelu and tfl.LEAKY_RELU."""
+    return name.removeprefix(PREFIX).replace("_", "").upper()
+
+
+def _with_own_options(names: str, dtypes: tuple[str, ...]) -> dict[str, Builtin]:
+    """Ops whose table of options is named after them."""
+    return {op: Builtin(dtypes, _TABLES[letters(op)]) for op in spelt(names)}
+
+
+_TABLES = {letters(table): table for table in (name.removesuffix("Options") for name in vars(schema.BuiltinOptions))}
 BUILTINS = {
     **_each("CEIL COS ELU EXP FLOOR HARD_SWISH LOG LOG_SOFTMAX LOGISTIC RELU RELU6 ROUND", Builtin(FLOAT)),
-    **_each("RSQRT SIN SQRT SQUARE TANH ATAN2 NON_MAX_SUPPRESSION_V4", Builtin(FLOAT)),
+    **_each("RSQRT SIN SQRT SQUARE TANH ATAN2 NON_MAX_SUPPRESSION_V4 RFFT2D", Builtin(FLOAT)),
     **_each("LOGICAL_AND LOGICAL_NOT LOGICAL_OR", Builtin(BOOL)),
     **_each("ABS FLOOR_DIV POW SIGN SQUARED_DIFFERENCE", Builtin(NUMBERS)),
     **_each("UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM", Builtin(NUMBERS)),
     **_each("FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL MAXIMUM MINIMUM NEG RANGE", Builtin(WIDE)),
-    **_each("BROADCAST_ARGS PAD PADV2 TOPK_V2", Builtin(WIDE)),
+    **_each("BATCH_TO_SPACE_ND BROADCAST_ARGS PAD PADV2 SPACE_TO_BATCH_ND TOPK_V2", Builtin(WIDE)),
+    **_each("DYNAMIC_UPDATE_SLICE WHERE", Builtin((*WIDE, "bool"))),
     **_each("EQUAL NOT_EQUAL", Builtin((*WIDE, "bool", "string"))),
     **_each("BROADCAST_TO REVERSE_V2 TRANSPOSE", Builtin(PLAIN)),
     **_each("GATHER_ND SLICE TILE", Builtin(TEXT)),
+    **_each("BITCAST CAST", Builtin(CASTABLE)),
     **_each("EXPAND_DIMS RESHAPE", Builtin(STORABLE)),
     **_each("BITWISE_XOR RIGHT_SHIFT", Builtin(BITS)),
     **_each("COMPLEX_ABS IMAG REAL", Builtin(("complex64",))),
     **_each("HASHTABLE_FIND HASHTABLE_IMPORT", Builtin(("resource",))),
     **_each("AVERAGE_POOL_2D MAX_POOL_2D", Builtin(FLOAT, "Pool2D")),
-    **_each("REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM", Builtin(WIDE, "Reducer")),
+    **_each("MEAN REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM", Builtin(WIDE, "Reducer")),
     **_each("REDUCE_ALL REDUCE_ANY", Builtin(BOOL, "Reducer")),
-    "tfl.ADD": Builtin(WIDE, "Add"),
-    "tfl.ARG_MAX": Builtin((*NUMBERS, "bool"), "ArgMax"),
-    "tfl.ARG_MIN": Builtin((*NUMBERS, "bool"), "ArgMin"),
-    "tfl.BATCH_MATMUL": Builtin(FLOAT, "BatchMatMul"),
-    "tfl.BATCH_TO_SPACE_ND": Builtin(WIDE),
-    "tfl.BITCAST": Builtin(CASTABLE),
+    **_with_own_options("BATCH_MATMUL CONV_2D CONV_3D DEPTHWISE_CONV_2D FAKE_QUANT FULLY_CONNECTED GELU", FLOAT),
+    **_with_own_options("LEAKY_RELU LOCAL_RESPONSE_NORMALIZATION RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR", FLOAT),
+    **_with_own_options("ARG_MAX ARG_MIN UNPACK", (*NUMBERS, "bool")),
+    **_with_own_options("ADD CUMSUM DEPTH_TO_SPACE MIRROR_PAD MUL REVERSE_SEQUENCE SPACE_TO_DEPTH", WIDE),
+    **_with_own_options("SPLIT_V SUB UNIQUE", WIDE),
+    **_with_own_options("GATHER STRIDED_SLICE", TEXT),
+    **_with_own_options("SHAPE SQUEEZE WHILE", STORABLE),
+    **_with_own_options("CALL_ONCE HASHTABLE", ()),
     "tfl.BUCKETIZE": Builtin((*WIDE, "float64"), "Bucketize"),
-    "tfl.CALL_ONCE": Builtin((), "CallOnce"),
-    "tfl.CAST": Builtin(CASTABLE),
     "tfl.CONCATENATION": Builtin(PLAIN, "Concatenation"),
-    "tfl.CONV_2D": Builtin(FLOAT, "Conv2D"),
-    "tfl.CONV_3D": Builtin(FLOAT, "Conv3D"),
     "tfl.CONV_3D_TRANSPOSE": Builtin(FLOAT, "Conv3D", operand=2),
-    "tfl.CUMSUM": Builtin(WIDE, "Cumsum"),
-    "tfl.DEPTH_TO_SPACE": Builtin(WIDE, "DepthToSpace"),
-    "tfl.DEPTHWISE_CONV_2D": Builtin(FLOAT, "DepthwiseConv2D"),
     "tfl.DEQUANTIZE": Builtin(("int8", "float16")),
     "tfl.DIV": Builtin(NUMBERS, "Div"),
-    "tfl.DYNAMIC_UPDATE_SLICE": Builtin((*WIDE, "bool")),
     "tfl.EMBEDDING_LOOKUP": Builtin(("int32",)),
-    "tfl.FAKE_QUANT": Builtin(FLOAT, "FakeQuant"),
     "tfl.FILL": Builtin((*WIDE, "bool", "string"), operand=1),
-    "tfl.FULLY_CONNECTED": Builtin(FLOAT, "FullyConnected"),
-    "tfl.GATHER": Builtin(TEXT, "Gather"),
-    "tfl.GELU": Builtin(FLOAT, "Gelu"),
-    "tfl.HASHTABLE": Builtin((), "Hashtable"),
     "tfl.IF": Builtin(BOOL, "If"),
-    "tfl.LEAKY_RELU": Builtin(FLOAT, "LeakyRelu"),
-    "tfl.LOCAL_RESPONSE_NORMALIZATION": Builtin(FLOAT, "LocalResponseNormalization"),
-    "tfl.MEAN": Builtin(WIDE, "Reducer"),
-    "tfl.MIRROR_PAD": Builtin(WIDE, "MirrorPad"),
-    "tfl.MUL": Builtin(WIDE, "Mul"),
     "tfl.ONE_HOT": Builtin((*WIDE, "bool"), "OneHot", operand=2),
     "tfl.PACK": Builtin(BYTES, "Pack"),
     "tfl.QUANTIZE": Builtin(("float32", "int8")),
-    "tfl.RESIZE_BILINEAR": Builtin(FLOAT, "ResizeBilinear"),
-    "tfl.RESIZE_NEAREST_NEIGHBOR": Builtin(FLOAT, "ResizeNearestNeighbor"),
-    "tfl.REVERSE_SEQUENCE": Builtin(WIDE, "ReverseSequence"),
-    "tfl.RFFT2D": Builtin(FLOAT),
     "tfl.SCATTER_ND": Builtin((*WIDE, "bool"), operand=1),
     "tfl.SELECT_V2": Builtin(PLAIN, operand=1),
-    "tfl.SHAPE": Builtin(STORABLE, "Shape"),
     "tfl.SOFTMAX": Builtin(FLOAT, "Softmax"),
-    "tfl.SPACE_TO_BATCH_ND": Builtin(WIDE),
-    "tfl.SPACE_TO_DEPTH": Builtin(WIDE, "SpaceToDepth"),
     "tfl.SPARSE_TO_DENSE": Builtin(WIDE, "SparseToDense", operand=2),
     "tfl.SPLIT": Builtin(NUMBERS, "Split", operand=1),
-    "tfl.SPLIT_V": Builtin(WIDE, "SplitV"),
-    "tfl.SQUEEZE": Builtin(STORABLE, "Squeeze"),
-    "tfl.STRIDED_SLICE": Builtin(TEXT, "StridedSlice"),
-    "tfl.SUB": Builtin(WIDE, "Sub"),
     "tfl.TRANSPOSE_CONV": Builtin(FLOAT, "TransposeConv", operand=2),
-    "tfl.UNIQUE": Builtin(WIDE, "Unique"),
-    "tfl.UNPACK": Builtin((*NUMBERS, "bool"), "Unpack"),
-    "tfl.WHERE": Builtin((*WIDE, "bool")),
-    "tfl.WHILE": Builtin(STORABLE, "While"),
 }
 
 
@@ -132,37 +114,10 @@ LAYERS = {
 
 # The other ops that may run on int8 activations: those that keep their operand's scale, and those with their own.
 MOVING = (
-    *(
-        "tfl.RESHAPE",
-        "tfl.SQUEEZE",
-        "tfl.EXPAND_DIMS",
-        "tfl.TRANSPOSE",
-        "tfl.SLICE",
-        "tfl.STRIDED_SLICE",
-        "tfl.PAD",
-        "tfl.MIRROR_PAD",
-    ),
-    *(
-        "tfl.DEPTH_TO_SPACE",
-        "tfl.MAX_POOL_2D",
-        "tfl.AVERAGE_POOL_2D",
-        "tfl.RESIZE_BILINEAR",
-        "tfl.RESIZE_NEAREST_NEIGHBOR",
-    ),
+    *spelt("RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE PAD MIRROR_PAD DEPTH_TO_SPACE"),
+    *spelt("MAX_POOL_2D AVERAGE_POOL_2D RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"),
 )
-RESCALING = (
-    "tfl.ADD",
-    "tfl.SUB",
-    "tfl.MUL",
-    "tfl.MEAN",
-    "tfl.CONCATENATION",
-    "tfl.RELU",
-    "tfl.RELU6",
-    "tfl.LEAKY_RELU",
-    "tfl.HARD_SWISH",
-    "tfl.LOGISTIC",
-    "tfl.TANH",
-)
+RESCALING = spelt("ADD SUB MUL MEAN CONCATENATION RELU RELU6 LEAKY_RELU HARD_SWISH LOGISTIC TANH")
 
 
 def lacks_bias(node: Node) -> bool:

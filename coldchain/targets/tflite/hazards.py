@@ -5,45 +5,14 @@ import numpy as np
 from coldchain.graph import constants
 from coldchain.graph.ir import Graph, Node, Value
 from coldchain.quantization.rounding import SENTINEL
-from coldchain.targets.tflite.builtins import MOVING
+from coldchain.targets.tflite.builtins import MOVING, spelt
 
 # These ops hand a mask's huge numbers on. Any other ends them, as softmax and comparisons do, or is spoiled anyway.
 CARRYING = {
     *MOVING,
-    *(
-        "tfl.ADD",
-        "tfl.SUB",
-        "tfl.MUL",
-        "tfl.NEG",
-        "tfl.SELECT_V2",
-        "tfl.PADV2",
-        "tfl.CONCATENATION",
-        "tfl.PACK",
-        "tfl.FILL",
-        "tfl.BROADCAST_TO",
-        "tfl.TILE",
-    ),
-    *(
-        "tfl.GATHER",
-        "tfl.GATHER_ND",
-        "tfl.MAXIMUM",
-        "tfl.MINIMUM",
-        "tfl.REDUCE_MAX",
-        "tfl.REDUCE_MIN",
-        "tfl.LOG_SOFTMAX",
-        "tfl.SUM",
-        "tfl.MEAN",
-    ),
-    *(
-        "tfl.CAST",
-        "tfl.SPLIT",
-        "tfl.SPLIT_V",
-        "tfl.UNPACK",
-        "tfl.REVERSE_V2",
-        "tfl.DYNAMIC_UPDATE_SLICE",
-        "tfl.WHILE",
-        "tfl.IF",
-    ),
+    *spelt("ADD SUB MUL NEG SELECT_V2 PADV2 CONCATENATION PACK FILL BROADCAST_TO TILE"),
+    *spelt("GATHER GATHER_ND MAXIMUM MINIMUM REDUCE_MAX REDUCE_MIN LOG_SOFTMAX SUM MEAN"),
+    *spelt("CAST SPLIT SPLIT_V UNPACK REVERSE_V2 DYNAMIC_UPDATE_SLICE WHILE IF"),
 }
 
 

@@ -10,7 +10,7 @@ from coldchain.graph.merging import merge_equal_nodes
 from coldchain.graph.rewrites import cleanup, ranks
 from coldchain.graph.rewriting import Replacement, Rewrite
 from coldchain.targets.tflite import trained, versions
-from coldchain.targets.tflite.builtins import ACTIVATION, BUILTINS, PREFIX, STORABLE
+from coldchain.targets.tflite.builtins import ACTIVATION, BUILTINS, PREFIX, STORABLE, spelt
 from coldchain.targets.tflite.options import NEWEST, Profile
 from coldchain.targets.tflite.rewrites import (
     activations,
@@ -37,20 +37,7 @@ from coldchain.targets.tflite.rewrites import (
 MAX_RANK = 6  # XNNPACK takes no more, and some kernels abort the process above their limit
 RANKS = dict.fromkeys(ranks.LOWERERS, 5) | {"Transpose": 6}  # older runtimes stop sooner than this one
 LOWER_RANKS = {"tfl.BATCH_MATMUL": 5, "tfl.PAD": 5, "tfl.PADV2": 5}
-ANY_RANK = (
-    *(
-        "tfl.RESHAPE",
-        "tfl.SHAPE",
-        "tfl.SQUEEZE",
-        "tfl.EXPAND_DIMS",
-        "tfl.CAST",
-        "tfl.GATHER",
-        "tfl.WHILE",
-        "tfl.IF",
-        "tfl.STRIDED_SLICE",
-    ),
-    *("tfl.SIN", "tfl.COS"),
-)
+ANY_RANK = spelt("RESHAPE SHAPE SQUEEZE EXPAND_DIMS CAST GATHER WHILE IF STRIDED_SLICE SIN COS")
 PLACES_SHOWN = 3
 
 

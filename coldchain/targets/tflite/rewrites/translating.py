@@ -4,76 +4,50 @@ from collections.abc import Callable
 from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
+from pydantic.alias_generators import to_camel
 
 from coldchain.graph import constants, ops, shapes
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement
-from coldchain.targets.tflite.builtins import PREFIX, type_code
+from coldchain.targets.tflite.builtins import BUILTINS, letters, type_code
 from coldchain.targets.tflite.rewrites import at_run_time
 
 Options = Callable[[Node], dict[str, Any]]
 
+RENAMED_OPTIONS = {"depth_radius": "radius"}
 
-def _from(**sources: tuple[str, Any]) -> Options:
-    """Each option is an attribute under another name, or that attribute's default."""
-    return lambda node: {option: node.attrs.get(*source) for option, source in sources.items()}
+
+def _from(**defaults: Any) -> Options:
+    """Each option is one of these attributes, or its default, under the schema's spelling."""
+    options = {name: RENAMED_OPTIONS.get(name) or to_camel(name) for name in defaults}
+    return lambda node: {option: node.attrs.get(name, defaults[name]) for name, option in options.items()}
 
 
 def _result_type(option: str) -> Options:
     return lambda node: {option: type_code(node.outputs[-1].dtype)}
 
 
-REDUCER = _from(keepDims=("keep_dims", False))
-RESIZER = _from(alignCorners=("align_corners", False), halfPixelCenters=("half_pixel_centers", False))
-MASKS = _from(
-    beginMask=("begin_mask", 0),
-    endMask=("end_mask", 0),
-    ellipsisMask=("ellipsis_mask", 0),
-    newAxisMask=("new_axis_mask", 0),
-    shrinkAxisMask=("shrink_axis_mask", 0),
-)
+REDUCER = _from(keep_dims=False)
+RESIZER = _from(align_corners=False, half_pixel_centers=False)
+MASKS = _from(begin_mask=0, end_mask=0, ellipsis_mask=0, new_axis_mask=0, shrink_axis_mask=0)
 
+_BY_LETTERS = {letters(op): op for op in BUILTINS}
 SPELT_ALIKE = (
-    *("Abs", "Atan2", "Bitcast", "Cast", "Ceil", "Cos", "Div", "Elu", "Equal", "Fill", "Floor", "Greater", "Imag"),
-    *("Less", "Maximum", "Minimum", "Mul", "Neg", "Pad", "PadV2", "Pow", "Range", "Real", "Relu", "Relu6"),
-    *("Reshape", "Round", "Sign", "Sin", "Slice", "Sqrt", "Square", "Sub", "Tanh", "Tile", "Transpose", "Where"),
+    "Abs Atan2 BatchToSpaceND Bitcast BitwiseXor BroadcastArgs BroadcastTo Cast Ceil ComplexAbs Cos Div Elu Equal "
+    "ExpandDims Fill Floor FloorDiv FloorMod GatherNd Greater GreaterEqual Imag Less LessEqual LogicalAnd LogicalNot "
+    "LogicalOr LogSoftmax Maximum Minimum Mul Neg NotEqual Pad PadV2 Pow Range Real Relu Relu6 Reshape ReverseV2 "
+    "RightShift Round ScatterNd SelectV2 Sign Sin Slice SpaceToBatchND Sqrt Square SquaredDifference Sub Tanh Tile "
+    "TopKV2 Transpose UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum Where"
 )
 # The same operands, and no options.
 RENAMED = {
-    **{op: PREFIX + op.upper() for op in SPELT_ALIKE},
+    **{op: _BY_LETTERS[letters(op)] for op in SPELT_ALIKE.split()},
     "AddV2": "tfl.ADD",
-    "BatchToSpaceND": "tfl.BATCH_TO_SPACE_ND",
-    "BitwiseXor": "tfl.BITWISE_XOR",
-    "BroadcastArgs": "tfl.BROADCAST_ARGS",
-    "BroadcastTo": "tfl.BROADCAST_TO",
-    "ComplexAbs": "tfl.COMPLEX_ABS",
-    "ExpandDims": "tfl.EXPAND_DIMS",
-    "FloorDiv": "tfl.FLOOR_DIV",
-    "FloorMod": "tfl.FLOOR_MOD",
-    "GatherNd": "tfl.GATHER_ND",
-    "GreaterEqual": "tfl.GREATER_EQUAL",
-    "LessEqual": "tfl.LESS_EQUAL",
-    "LogicalAnd": "tfl.LOGICAL_AND",
-    "LogicalNot": "tfl.LOGICAL_NOT",
-    "LogicalOr": "tfl.LOGICAL_OR",
-    "LogSoftmax": "tfl.LOG_SOFTMAX",
-    "NotEqual": "tfl.NOT_EQUAL",
     "RealDiv": "tfl.DIV",
-    "ReverseV2": "tfl.REVERSE_V2",
-    "RightShift": "tfl.RIGHT_SHIFT",
     "Rint": "tfl.ROUND",
-    "ScatterNd": "tfl.SCATTER_ND",
-    "SelectV2": "tfl.SELECT_V2",
     "Sigmoid": "tfl.LOGISTIC",
-    "SpaceToBatchND": "tfl.SPACE_TO_BATCH_ND",
-    "SquaredDifference": "tfl.SQUARED_DIFFERENCE",
-    "TopKV2": "tfl.TOPK_V2",
     "TruncateDiv": "tfl.DIV",
-    "UnsortedSegmentMax": "tfl.UNSORTED_SEGMENT_MAX",
-    "UnsortedSegmentMin": "tfl.UNSORTED_SEGMENT_MIN",
-    "UnsortedSegmentProd": "tfl.UNSORTED_SEGMENT_PROD",
-    "UnsortedSegmentSum": "tfl.UNSORTED_SEGMENT_SUM",
 }
 
 # The same operands.
@@ -82,31 +56,28 @@ WITH_OPTIONS: dict[str, tuple[str, Options]] = {
     "Any": ("tfl.REDUCE_ANY", REDUCER),
     "ArgMax": ("tfl.ARG_MAX", _result_type("outputType")),
     "ArgMin": ("tfl.ARG_MIN", _result_type("outputType")),
-    "Bucketize": ("tfl.BUCKETIZE", _from(boundaries=("boundaries", []))),
-    "Cumsum": ("tfl.CUMSUM", _from(exclusive=("exclusive", False), reverse=("reverse", False))),
-    "DepthToSpace": ("tfl.DEPTH_TO_SPACE", _from(blockSize=("block_size", 1))),
-    "LeakyRelu": ("tfl.LEAKY_RELU", _from(alpha=("alpha", 0.2))),
-    "LRN": (
-        "tfl.LOCAL_RESPONSE_NORMALIZATION",
-        _from(radius=("depth_radius", 5), bias=("bias", 1.0), alpha=("alpha", 1.0), beta=("beta", 0.5)),
-    ),
+    "Bucketize": ("tfl.BUCKETIZE", _from(boundaries=[])),
+    "Cumsum": ("tfl.CUMSUM", _from(exclusive=False, reverse=False)),
+    "DepthToSpace": ("tfl.DEPTH_TO_SPACE", _from(block_size=1)),
+    "LeakyRelu": ("tfl.LEAKY_RELU", _from(alpha=0.2)),
+    "LRN": ("tfl.LOCAL_RESPONSE_NORMALIZATION", _from(depth_radius=5, bias=1.0, alpha=1.0, beta=0.5)),
     "Max": ("tfl.REDUCE_MAX", REDUCER),
     "Mean": ("tfl.MEAN", REDUCER),
     "Min": ("tfl.REDUCE_MIN", REDUCER),
     "MirrorPad": ("tfl.MIRROR_PAD", lambda node: {"mode": getattr(schema.MirrorPadMode, node.attrs["mode"])}),
-    "OneHot": ("tfl.ONE_HOT", _from(axis=("axis", -1))),
+    "OneHot": ("tfl.ONE_HOT", _from(axis=-1)),
     "Pack": ("tfl.PACK", lambda node: {"valuesCount": len(node.inputs), "axis": node.attrs.get("axis", 0)}),
     "Prod": ("tfl.REDUCE_PROD", REDUCER),
     "ResizeBilinear": ("tfl.RESIZE_BILINEAR", RESIZER),
     "ResizeNearestNeighbor": ("tfl.RESIZE_NEAREST_NEIGHBOR", RESIZER),
-    "ReverseSequence": ("tfl.REVERSE_SEQUENCE", _from(seqDim=("seq_dim", 0), batchDim=("batch_dim", 0))),
+    "ReverseSequence": ("tfl.REVERSE_SEQUENCE", _from(seq_dim=0, batch_dim=0)),
     "Shape": ("tfl.SHAPE", _result_type("outType")),
     "Softmax": ("tfl.SOFTMAX", lambda node: {"beta": 1.0}),
-    "SpaceToDepth": ("tfl.SPACE_TO_DEPTH", _from(blockSize=("block_size", 1))),
-    "SparseToDense": ("tfl.SPARSE_TO_DENSE", _from(validateIndices=("validate_indices", True))),
+    "SpaceToDepth": ("tfl.SPACE_TO_DEPTH", _from(block_size=1)),
+    "SparseToDense": ("tfl.SPARSE_TO_DENSE", _from(validate_indices=True)),
     "Split": ("tfl.SPLIT", lambda node: {"numSplits": len(node.outputs)}),
     "SplitV": ("tfl.SPLIT_V", lambda node: {"numSplits": len(node.outputs)}),
-    "Squeeze": ("tfl.SQUEEZE", _from(squeezeDims=("squeeze_dims", []))),
+    "Squeeze": ("tfl.SQUEEZE", _from(squeeze_dims=[])),
     "StridedSlice": ("tfl.STRIDED_SLICE", MASKS),
     "Sum": ("tfl.SUM", REDUCER),
     "Unique": ("tfl.UNIQUE", _result_type("idxOutType")),
