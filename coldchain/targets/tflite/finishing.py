@@ -1,27 +1,21 @@
 """The last changes to a model of LiteRT's ops, once it is known how each weight is stored."""
 
-import numpy as np
-
 from coldchain.graph import constants, ops, rewriting
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewriting import rewrite
 from coldchain.targets.tflite import tensors, trained, versions
 from coldchain.targets.tflite.builtins import ACTIVATION, VALID, type_code
 from coldchain.targets.tflite.options import Profile
-from coldchain.targets.tflite.tensors import Grid
-from coldchain.targets.tflite.weights import embedding_lookup, like, on_grid
+from coldchain.targets.tflite.tensors import UNIT, like, on_grid, twin
+from coldchain.targets.tflite.weights import embedding_lookup
 
-UNIT = Grid(np.ones(1, np.float32))
 SMALLEST_TABLE = 1024  # numbers
 
 
 def finished(model: Model, profile: Profile) -> Model:
-    def too_new(node: Node) -> bool:
-        return versions.release(node) > profile.oldest
-
     @rewrite("tfl.FULLY_CONNECTED", "tfl.EMBEDDING_LOOKUP")
     def for_older_runtimes(node: Node) -> Value | None:
-        if not too_new(node) or node.inputs[1].dtype != "int8":
+        if versions.release(node) <= profile.oldest or node.inputs[1].dtype != "int8":
             return None
         if node.op == "tfl.EMBEDDING_LOOKUP":
             return _gathered_then_scaled(node)
@@ -48,11 +42,6 @@ def table_lookup(node: Node) -> Value | None:
     return embedding_lookup(node.output, table, ids) if node.output.shape.count(None) <= 1 else None
 
 
-def _with_grid(weight: Value, grid: Grid | None, shape: tuple[int | None, ...]) -> Value:
-    twin = Node(tensors.STORED, [], [(weight.dtype, shape)], name=weight.node.name)
-    return tensors.encoded(twin, grid, tensors.payload_of(weight))
-
-
 def _scales(weight: Value) -> Value:
     grid = tensors.grid_of(weight)
     assert grid
@@ -63,14 +52,14 @@ def _multiplied_then_scaled(dense: Node) -> Value:
     """x (s w)ᵀ + b = (x wᵀ) s + b: the same sums, from a kernel that has one scale for all of w."""
     x, weight, *bias = dense.inputs
     activation = {ACTIVATION: dense.attrs.get(ACTIVATION, 0)}
-    sums = like(dense.output, dense.op, [x, _with_grid(weight, UNIT, weight.shape)], dense.attrs | {ACTIVATION: 0})
+    sums = like(dense.output, dense.op, [x, twin(weight, weight.shape, UNIT)], dense.attrs | {ACTIVATION: 0})
     scaled = like(dense.output, "tfl.MUL", [sums, _scales(weight)], {} if bias else dict(activation))
     return like(dense.output, "tfl.ADD", [scaled, *bias], dict(activation)) if bias else scaled
 
 
 def _gathered_then_scaled(lookup: Node) -> Value:
     ids, table = lookup.inputs
-    codes = ops.emit("tfl.GATHER", [_with_grid(table, UNIT, table.shape), ids], "int8", lookup.output.shape, axis=0)
+    codes = ops.emit("tfl.GATHER", [twin(table, table.shape, UNIT), ids], "int8", lookup.output.shape, axis=0)
     picked = ops.emit("tfl.GATHER", [_scales(table), ids], "float32", ids.shape, axis=0)
     codes.node.attrs["batchDims"] = picked.node.attrs["batchDims"] = 0
     rows = like(lookup.output, "tfl.DEQUANTIZE", [tensors.encoded(codes.node, UNIT)])
@@ -81,7 +70,7 @@ def _as_convolution(dense: Node) -> Value:
     """Convolutions had a scale for each channel long before dense layers did."""
     (x, weight, bias), result = dense.inputs, dense.output
     (outputs, inputs), rows = weight.shape, x.size and x.size // (weight.shape[1] or 1)
-    kernel = _with_grid(weight, tensors.grid_of(weight), (outputs, 1, 1, inputs))
+    kernel = twin(weight, (outputs, 1, 1, inputs), tensors.grid_of(weight))
     options = {"padding": VALID, "strideH": 1, "strideW": 1, ACTIVATION: dense.attrs.get(ACTIVATION, 0)}
     operands = [tensors.reshaped(x, (1, rows, 1, inputs)), kernel, bias]
     pixels = Node("tfl.CONV_2D", operands, [("int8", (1, rows, 1, outputs))], options, dense.name)

@@ -32,7 +32,7 @@ def save(model: Model, path: Path) -> None:
     else:
         header, writer.release = b"", max(writer.release, versions.EXTERNAL_BUFFERS_SINCE)
         for _ in range(2):  # these offsets count from the start of the file, and the first pass tells its length
-            header = writer.pack([_external(len(header) + start, payload.size) for start, payload in placed])
+            header = writer.pack([schema.BufferT(offset=len(header) + start, size=data.size) for start, data in placed])
     with path.open("wb") as file:
         file.write(header)
         for start, payload in placed:
@@ -71,10 +71,6 @@ class _SharedGrid:
         schema.QuantizationParametersAddZeroPoint(builder, offsets[1])
         schema.QuantizationParametersAddQuantizedDimension(builder, self.grid.axis)
         return schema.QuantizationParametersEnd(builder)
-
-
-def _external(offset: int, size: int) -> Any:
-    return schema.BufferT(offset=offset, size=size)
 
 
 def _aligned(position: int) -> int:
@@ -202,8 +198,7 @@ def _first_twins(fixed: list[Value]) -> dict[Value, Value]:
 
 
 def _name(value: Value, position: int) -> str:
-    name = constants.label(value) if constants.is_constant(value) else value.node.name
-    return f"{name or value.op.removeprefix(builtins.PREFIX)}:{position}"
+    return f"{tensors.label(value) or value.op.removeprefix(builtins.PREFIX)}:{position}"
 
 
 def _operator_code(op: str, version: int) -> Any:

@@ -18,7 +18,7 @@ from coldchain.targets.tflite import calibrating, tensors, trained
 from coldchain.targets.tflite.builtins import LAYERS, MOVING, RESCALING, spelt
 from coldchain.targets.tflite.calibrating import Range
 from coldchain.targets.tflite.quantizing import FIXED_GRIDS, MAX_EDGE, MAX_RESCALING, IntegerCopy
-from coldchain.targets.tflite.tensors import Grid
+from coldchain.targets.tflite.tensors import UNIT, Grid
 from coldchain.targets.tflite.weights import Copy
 
 # Ops whose results lie on their operand's grid, and ops that need all operands on the grid of their result.
@@ -38,7 +38,6 @@ RESULT_GRIDS = FIXED_GRIDS | {
 }
 SILENT = Range(0, 1 / 256, 1)  # for a tensor that the examples leave at zero
 MASKED_BY = 8.0  # softmax rounds a score this far below another to zero
-UNIT = np.ones(1, np.float32)
 
 
 class IntegerOnlyCopy(IntegerCopy):
@@ -69,7 +68,7 @@ class IntegerOnlyCopy(IntegerCopy):
     def _input(self, name: str, value: Value) -> Value:
         if self.integer_io and value.dtype == "uint8":  # with a scale, it needs no float to become int8
             pixels = Node("Placeholder", [], [("uint8", value.inferred_shape)], name=name)
-            return self.plain.setdefault(value, tensors.encoded(pixels, Grid(UNIT)))
+            return self.plain.setdefault(value, tensors.encoded(pixels, UNIT))
         return super()._input(name, value)
 
     def _output(self, name: str, value: Value) -> Value:
@@ -95,9 +94,9 @@ class IntegerOnlyCopy(IntegerCopy):
     def _cast(self, node: Node) -> list[Value] | None:
         whole, seen = self._plain(node.inputs[0]), self.ranges.get(node.output)
         if whole.dtype == "uint8" and tensors.grid_of(whole):
-            return _made(node, [whole], Grid(UNIT, -128), op="tfl.QUANTIZE")
+            return _made(node, [whole], Grid(UNIT.scales, -128), op="tfl.QUANTIZE")
         if whole.dtype in ("bool", "int8", "int32") and seen and seen.reach < 128:
-            return _made(node, [whole], Grid(UNIT))
+            return _made(node, [whole], UNIT)
         return None
 
     def _layer(self, node: Node) -> list[Value] | None:
@@ -106,11 +105,8 @@ class IntegerOnlyCopy(IntegerCopy):
         taken, given = self._own(x), self._calibrated(node.output)
         if not (taken and given and all(map(constants.is_constant, [weight, *bias]))):
             return None
-        channels = weight.shape[layout.channel_axis] or 0
-        offsets = constants.evaluate(bias[0]) if bias else np.zeros(channels, np.float32)
-        # A channel with tiny weights gets a coarser scale, so that its bias fits in int32 and its results are not lost.
-        least = np.maximum(np.abs(offsets), given.scales) / taken.scales / 2**30
-        if not (rounded := self._weights(node, np.maximum(least, self._trained_scales(node)))):
+        offsets, least = self._bias_and_least_scales(node, taken, given)
+        if not (rounded := self._weights(node, least)):
             return None
         products = rounded[1].ravel() * taken.scales
         operands = [*map(self._plain, node.inputs[:1]), rounded[0], x][: layout.bias] if layout.x else [x, rounded[0]]
@@ -204,7 +200,7 @@ def _grid(seen: Range, dtype: str) -> Grid:
 
 def _no_finer_than(grid: Grid, step: float) -> Grid:
     """Kernels take only so large a ratio between scales."""
-    return grid if step < MAX_RESCALING * grid.scales[0] else Grid(UNIT * step / MAX_RESCALING, grid.zero_point)
+    return grid if step < MAX_RESCALING * grid.scales[0] else Grid(UNIT.scales * step / MAX_RESCALING, grid.zero_point)
 
 
 def _around_squares(running: list[Node]) -> set[Value]:

@@ -12,8 +12,8 @@ from coldchain.quantization.rounding import SENTINEL
 from coldchain.store.arrays import Array
 from coldchain.targets.tflite import calibrating, hazards, tensors, trained
 from coldchain.targets.tflite.builtins import LAYERS, MOVING, RESCALING
-from coldchain.targets.tflite.tensors import Grid
-from coldchain.targets.tflite.weights import Copy, is_narrow, like, on_grid
+from coldchain.targets.tflite.tensors import Grid, like, on_grid
+from coldchain.targets.tflite.weights import Copy, is_narrow
 
 MAX_NOISE = 0.02  # the relative error that a calibrated range may bring to a vector
 TYPICAL_SIDE = 16  # of an image whose size is dynamic
@@ -70,9 +70,7 @@ class IntegerCopy(Copy):
         if not storage or storage.bits != 8 or storage.axes != (layout.channel_axis,):
             return None
         codes, scales = self._stored(weight, storage)
-        offsets = constants.evaluate(bias[0]) if bias else np.zeros(scales.size, np.float32)
-        # A channel with tiny weights gets a coarser scale, so that its bias fits in int32 and its results are not lost.
-        least = np.maximum(np.maximum(np.abs(offsets), given.scales) / taken.scales / 2**30, self._trained_scales(node))
+        offsets, least = self._bias_and_least_scales(node, taken, given)
         if (scales.ravel() < least).any():
             codes, scales = self._stored(weight, storage, least)
         products = scales.ravel() * taken.scales
@@ -84,8 +82,13 @@ class IntegerCopy(Copy):
             operands[0] = self._plain(operands[0])
         return on_grid(node.op, operands, node.output, given, node.attrs)
 
-    def _trained_scales(self, layer: Node) -> Array | float:
-        return trained.weight_scales(layer.inputs[1], LAYERS[layer.op].channel_axis) if self.trained else 0.0
+    def _bias_and_least_scales(self, layer: Node, taken: Grid, given: Grid) -> tuple[Array, Array]:
+        layout = LAYERS[layer.op]
+        weight, bias, axis = layer.inputs[1], layer.inputs[layout.bias :], layout.channel_axis
+        offsets = constants.evaluate(bias[0]) if bias else np.zeros(weight.shape[axis] or 0, np.float32)
+        # A channel with tiny weights gets a coarser scale, so that its bias fits in int32 and its results are not lost.
+        least = np.maximum(np.abs(offsets), given.scales) / taken.scales / 2**30
+        return offsets, np.maximum(least, trained.weight_scales(weight, axis) if self.trained else 0.0)
 
     def _between_layers(self, node: Node) -> Value | None:
         """An op without weights stays in int8 if that is how its operands arrive."""

@@ -1,7 +1,7 @@
 """What a tensor carries beside its type and shape: a constant's bytes, and the meaning of a quantized integer."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +29,9 @@ class Grid:
     @property
     def zero_points(self) -> Array:
         return np.full(len(self.scales), self.zero_point, np.int64)
+
+
+UNIT = Grid(np.ones(1, np.float32))
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,27 @@ def payload_of(value: Value) -> Payload | None:
 
 def stored(source: Value, dtype: str, key: Hashable, read: Callable[[], Array], grid: Grid | None) -> Value:
     """A constant in another type, which is read only as it is written."""
-    node = Node(
-        STORED,
-        [],
-        [(dtype, source.shape)],
-        name=constants.label(source) if constants.is_constant(source) else source.node.name,
-    )
+    node = Node(STORED, [], [(dtype, source.shape)], name=label(source))
     return encoded(node, grid, _payload(source, dtype, key, read))
+
+
+def twin(constant: Value, shape: Shape, grid: Grid | None) -> Value:
+    """The same bytes, in another shape or with another meaning."""
+    return encoded(Node(STORED, [], [(constant.dtype, shape)], name=constant.node.name), grid, payload_of(constant))
+
+
+def label(value: Value) -> str:
+    return constants.label(value) if constants.is_constant(value) else value.node.name
+
+
+def like(value: Value, op: str, operands: Sequence[Value], attrs: dict[str, object] | None = None) -> Value:
+    return Node(op, operands, [("float32", value.inferred_shape)], attrs, value.node.name).output
+
+
+def on_grid(
+    op: str, operands: Sequence[Value], like: Value, grid: Grid | None, attrs: dict[str, object] | None = None
+) -> Value:
+    return encoded(Node(op, operands, [("int8", like.inferred_shape)], attrs, like.node.name), grid)
 
 
 def small(array: Array, dtype: str, grid: Grid | None = None, name: str = "") -> Value:
@@ -91,8 +108,8 @@ def reshaped(x: Value, shape: Shape) -> Value:
         return x
     if x.op == "tfl.RESHAPE":
         return reshaped(x.node.inputs[0], shape)
-    if payload := payload_of(x):
-        return encoded(Node(STORED, [], [(x.dtype, shape)], name=x.node.name), grid_of(x), payload)
+    if payload_of(x):
+        return twin(x, shape, grid_of(x))
     sizes = ops.vector([-1 if size is None else size for size in shape])
     return encoded(Node("tfl.RESHAPE", [x, sizes], [(x.dtype, shape)], name=x.node.name), grid_of(x))
 

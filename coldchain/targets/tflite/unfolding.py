@@ -25,12 +25,9 @@ def as_dense(convolution: Node, operands: Sequence[Value], options: dict[str, ob
     x, kernel, *bias = operands
     for axis, letter in ((2, "W"), (1, "H")):  # the kernel's order is row, column, channel
         x = _windows(x, axis, convolution, letter)
-    matrix = Node(tensors.STORED, [], [(kernel.dtype, (kernel.shape[0], x.shape[3]))], name=kernel.node.name)
-    operands = [x, tensors.encoded(matrix, tensors.grid_of(kernel), tensors.payload_of(kernel)), *bias]
+    matrix = tensors.twin(kernel, (kernel.shape[0], x.shape[3]), tensors.grid_of(kernel))
     options = options | {"keepNumDims": True, ACTIVATION: convolution.attrs.get(ACTIVATION, 0)}
-    return Node(
-        "tfl.FULLY_CONNECTED", operands, [("float32", convolution.output.shape)], options, convolution.name
-    ).output
+    return tensors.like(convolution.output, "tfl.FULLY_CONNECTED", [x, matrix, *bias], options)
 
 
 def _windows(x: Value, axis: int, convolution: Node, letter: str) -> Value:

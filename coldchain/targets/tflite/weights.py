@@ -6,9 +6,7 @@ range that it has on each call. Any other weight is widened before a float op.
 
 import hashlib
 import math
-from collections.abc import Sequence, Set
-
-import numpy as np
+from collections.abc import Set
 
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Graph, Node, Value
@@ -19,21 +17,11 @@ from coldchain.quantization.rounding import FLOAT16, Storage
 from coldchain.quantization.weights import Operator, Operators, Use, Weight, each
 from coldchain.store.arrays import Array
 from coldchain.targets.tflite import hazards, tensors, unfolding
-from coldchain.targets.tflite.builtins import type_code
-from coldchain.targets.tflite.tensors import Grid
+from coldchain.targets.tflite.builtins import spelt, type_code
+from coldchain.targets.tflite.tensors import UNIT, Grid, like, on_grid
 
 # A weight that is only added or multiplied in is no larger than an activation, and its errors do not average out.
-HALF_ONLY = (
-    "tfl.ADD",
-    "tfl.SUB",
-    "tfl.MUL",
-    "tfl.CONCATENATION",
-    "tfl.BROADCAST_TO",
-    "tfl.TILE",
-    "tfl.RESHAPE",
-    "tfl.SQUEEZE",
-    "tfl.TRANSPOSE",
-)
+HALF_ONLY = spelt("ADD SUB MUL CONCATENATION BROADCAST_TO TILE RESHAPE SQUEEZE TRANSPOSE")
 OPERATORS: Operators = {
     "tfl.CONV_2D": Operator("layer", "owwi"),
     "tfl.DEPTHWISE_CONV_2D": Operator("layer", "iwwo"),
@@ -140,7 +128,7 @@ class Copy:
                 lambda: self.quantizer.rounded(weight, storage).scales,
                 None,
             )
-            grid = Grid(np.ones(1, np.float32), block=storage.block, block_scales=blocks)
+            grid = Grid(UNIT.scales, block=storage.block, block_scales=blocks)
         grid = grid or (Grid(scales.ravel(), axis=storage.axes[-1]) if storage.axes else None)
         codes = tensors.stored(
             value, storage.dtype, key, lambda: self.quantizer.rounded(weight, storage, least).codes, grid
@@ -165,9 +153,8 @@ class Copy:
         table, indices, axis = node.inputs[0], self._plain(node.inputs[1]), node.attrs["axis"] % node.inputs[0].rank
         if storage.block or (table.rank == 2 and storage.axes == (axis,) == (0,) and (table.shape[1] or 0) >= MIN_ROW):
             return embedding_lookup(node.output, self._stored(table, storage)[0], indices)
-        unit = Grid(np.ones(1, np.float32))
-        codes, scales = self._stored(table, storage, grid=unit)
-        rows = on_grid("tfl.GATHER", [codes, indices], node.output, unit, node.attrs)
+        codes, scales = self._stored(table, storage, grid=UNIT)
+        rows = on_grid("tfl.GATHER", [codes, indices], node.output, UNIT, node.attrs)
         if scales.shape[axis] == 1:
             picked = tensors.small(scales.reshape(scales.shape[axis + 1 :]), "float32")
         else:
@@ -222,16 +209,6 @@ def _is_slight(layer: Node) -> bool:
     """Rounding each of many short rows takes longer than integers save on so few products."""
     rows = math.prod(size or 1 for size in (layer.output.inferred_shape or ())[:-1])
     return rows >= MANY_ROWS and (layer.inputs[1].size or 0) <= MOST_PRODUCTS_IN_FLOAT
-
-
-def like(value: Value, op: str, operands: Sequence[Value], attrs: dict[str, object] | None = None) -> Value:
-    return Node(op, operands, [("float32", value.inferred_shape)], attrs, value.node.name).output
-
-
-def on_grid(
-    op: str, operands: Sequence[Value], like: Value, grid: Grid | None, attrs: dict[str, object] | None = None
-) -> Value:
-    return tensors.encoded(Node(op, operands, [("int8", like.inferred_shape)], attrs, like.node.name), grid)
 
 
 def _is_row_lookup(node: Node) -> bool:
