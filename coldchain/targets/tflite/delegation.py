@@ -43,11 +43,10 @@ def explained(refused: dict[str, str], path: Path) -> str:
 
 def _places(file: reading.File, op: str) -> list[str]:
     """The log names only the kind of op. Those with a rank or type that the GPU lacks are the likeliest."""
-    found: list[tuple[bool, Any]] = []
-    for graph in file.model.subgraphs:
-        for operator in (operator for operator in graph.operators or () if file.op(operator) == op):
-            tensors = [graph.tensors[at] for at in (*operator.outputs, *operator.inputs) if at >= 0]
-            is_odd = any(len(reading.shape(x)) > MAX_RANK or reading.dtype(x) in ("int64", "string") for x in tensors)
-            found.append((is_odd, tensors[0]))
-    likeliest = [tensor for is_odd, tensor in found if is_odd] or [tensor for _, tensor in found]
-    return list(dict.fromkeys(map(reading.origin, likeliest)))
+    found = [tensors for name, tensors in file.operations() if name == op]
+    likeliest = [tensors for tensors in found if any(map(_is_odd, tensors))] or found
+    return list(dict.fromkeys(reading.origin(tensors[0]) for tensors in likeliest))
+
+
+def _is_odd(tensor: Any) -> bool:
+    return len(reading.shape(tensor)) > MAX_RANK or reading.dtype(tensor) in ("int64", "string")

@@ -36,11 +36,9 @@ def examine(path: Path, target: TFLiteTarget) -> list[Verdict]:
 
 def _integers(file: reading.File, target: TFLiteTarget) -> Verdict:
     floats: dict[str, dict[str, None]] = defaultdict(dict)
-    for graph in file.model.subgraphs:
-        for operator in graph.operators or ():
-            tensors = [graph.tensors[at] for at in (*operator.outputs, *operator.inputs) if at >= 0]
-            if file.op(operator) not in ("QUANTIZE", "DEQUANTIZE") and "float32" in map(reading.dtype, tensors):
-                floats[file.op(operator)][reading.origin(tensors[0])] = None
+    for op, tensors in file.operations():
+        if op not in ("QUANTIZE", "DEQUANTIZE") and "float32" in map(reading.dtype, tensors):
+            floats[op][reading.origin(tensors[0])] = None
     if not floats:
         return Verdict(gate="integers", passed=True, detail="Every op computes in integers.")
     listed = "".join(f"\n  {op} from {', '.join(list(places)[:PLACES_SHOWN])}" for op, places in floats.items())

@@ -45,4 +45,4 @@ def _graph(file: reading.File, index: int, names: dict[int, str]) -> Graph:
 
 
 def _type(tensor: Any) -> tuple[str, Shape]:
-    return reading.dtype(tensor), tuple(None if size < 0 else size for size in reading.shape(tensor))
+    return reading.dtype(tensor), ops.shape_from(reading.shape(tensor))

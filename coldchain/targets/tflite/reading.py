@@ -4,6 +4,7 @@ import math
 import mmap
 import re
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,14 +20,21 @@ TYPE_NAMES: dict[int, str] = {code: name.lower() for name, code in vars(schema.T
 @dataclass(frozen=True)
 class File:
     model: Any
-    size: int
 
     def op(self, operator: Any) -> str:
-        return op_name(self.model.operatorCodes[operator.opcodeIndex])
+        code = self.model.operatorCodes[operator.opcodeIndex]
+        name = OP_NAMES.get(max(code.builtinCode, code.deprecatedBuiltinCode), f"op {code.builtinCode}")
+        return text(code.customCode) if name == "CUSTOM" else name
 
     def stored_bytes(self, tensor: Any) -> int:
         buffer = self.model.buffers[tensor.buffer]
         return int(buffer.size) if buffer.data is None else len(buffer.data)
+
+    def operations(self) -> Iterator[tuple[str, list[Any]]]:
+        """Each op's name, with its results and then its operands."""
+        for graph in self.model.subgraphs:
+            for operator in graph.operators or ():
+                yield self.op(operator), [graph.tensors[at] for at in (*operator.outputs, *operator.inputs) if at >= 0]
 
     def tensors(self) -> list[Any]:
         return [tensor for subgraph in self.model.subgraphs for tensor in subgraph.tensors or ()]
@@ -49,12 +57,7 @@ def read(path: Path) -> File:
             raise ValueError(f"its weights run to byte {end:,}, but it has {len(data):,}")
     except (OSError, ValueError, TypeError, IndexError, struct.error) as error:
         raise GateError(f"{path.name} is truncated or is not a TFLite model ({error}).") from error
-    return File(model, len(data))
-
-
-def op_name(code: Any) -> str:
-    name = OP_NAMES.get(max(code.builtinCode, code.deprecatedBuiltinCode), f"op {code.builtinCode}")
-    return text(code.customCode) if name == "CUSTOM" else name
+    return File(model)
 
 
 def dtype(tensor: Any) -> str:
