@@ -14,7 +14,7 @@ absolute, exp, log, log1p, expm1, sqrt, square, neg, tanh, floor = (
 less, equal, maximum, minimum = (partial(elementwise, op) for op in ("Less", "Equal", "Maximum", "Minimum"))
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Lowest power first."""
     *rest, second, top = coefficients
     return reduce(lambda total, coefficient: add(mul(total, x), coefficient), rest[::-1], add(mul(x, top), second))
@@ -25,21 +25,21 @@ def _erfc(x: Value) -> Value:
     t = div(1, add(mul(absolute(x), 0.5), 1))
     low = (-1.26551223, 1.00002368, 0.37409196, 0.09678418, -0.18628806)
     high = (0.27886807, -1.13520398, 1.48851587, -0.82215223, 0.17087277)
-    tail = mul(t, exp(sub(_polynomial(t, (*low, *high)), square(x))))
+    tail = mul(t, exp(sub(polynomial(t, (*low, *high)), square(x))))
     return select(less(x, 0), sub(2, tail), tail)
 
 
 def _erf(x: Value) -> Value:
     """Taylor's series near zero, where 1 - erfc(x) would cancel."""
     series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(7)]
-    return select(less(absolute(x), 0.5), mul(x, _polynomial(square(x), series)), sub(1, _erfc(x)))
+    return select(less(absolute(x), 0.5), mul(x, polynomial(square(x), series)), sub(1, _erfc(x)))
 
 
 def _log1p(x: Value) -> Value:
     """log(1 + x) = 2 atanh(x / (2 + x)), by its series near zero, where XNNPACK's log has few right digits."""
     s = div(x, add(x, 2))
     return select(
-        less(absolute(x), 0.4), mul(s, _polynomial(square(s), [2 / n for n in range(1, 14, 2)])), log(add(x, 1))
+        less(absolute(x), 0.4), mul(s, polynomial(square(s), [2 / n for n in range(1, 14, 2)])), log(add(x, 1))
     )
 
 
@@ -77,6 +77,12 @@ def _remainder(a: Value, b: Value) -> Value:
     """The remainder that has the dividend's sign."""
     size = elementwise("FloorMod", absolute(a), absolute(b))
     return select(less(a, 0), neg(size), size)
+
+
+def rounds_apart(a: Value, b: Value, remainder: Value) -> Value:
+    """Where rounding a / b towards zero is not rounding down: the signs differ, and something remains."""
+    differ = elementwise("NotEqual", less(a, 0), less(b, 0))
+    return elementwise("LogicalAnd", differ, elementwise("NotEqual", remainder, 0))
 
 
 def _zero_where(unless: Value, x: Value) -> Value:

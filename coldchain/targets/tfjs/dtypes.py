@@ -8,14 +8,14 @@ PROTO_NAMES = {"float32": "DT_FLOAT", "int32": "DT_INT32", "bool": "DT_BOOL", "s
 HANDLES = {"resource": "DT_RESOURCE", "variant": "DT_VARIANT"}  # of lookup tables and tensor lists
 SHORT_INTEGERS = ("int8", "uint8", "int16", "uint16")
 
-_HELD_IN = {
+HELD_IN = {
     **dict.fromkeys((*SHORT_INTEGERS, "uint32", "int64", "uint64"), "int32"),
     **dict.fromkeys(("float16", "bfloat16", "float64"), "float32"),
 }
 
 
 def narrow(dtype: str) -> str:
-    return _HELD_IN.get(dtype, dtype)
+    return HELD_IN.get(dtype, dtype)
 
 
 def fits(array: Array) -> bool:

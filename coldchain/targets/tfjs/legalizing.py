@@ -54,7 +54,7 @@ def legalize(model: Model) -> None:
     narrowing.narrow(model)
     empty.pad_filtered(model)
     translated = control.translate_checks(model)
-    rewriting.apply(model, sparing_constants([*floats.ACTIVATIONS, products.share_tied_tables(model)]))
+    rewriting.apply(model, sparing_constants([floats.tanh_gate_as_sigmoid, products.share_tied_tables(model)]))
     angles.guard(model)
     rewriting.apply(model, TIDYING + sparing_constants(EXPANSIONS))
     rewriting.apply(model, sparing_constants(broadcasting.FOR_SPEED))

@@ -77,8 +77,7 @@ def _picked(node: Node, factors: Array) -> Value | None:
         return _times(node.output, factors.reshape(factors.shape[depth:]))
     if factors.shape[:depth] != table.shape[:depth]:
         return None
-    shape = (*indices.shape[:-1], *factors.shape[depth:])
-    return _times(node.output, ops.emit("GatherNd", [ops.const(factors, name="factors"), indices], "float32", shape))
+    return _times(node.output, ops.apply("GatherNd", ops.const(factors, name="factors"), indices))
 
 
 def _sliced(node: Node, factors: Array) -> Value | None:

@@ -13,7 +13,7 @@ def translate_checks(model: Model) -> list[tuple[Graph, Node]]:
     """TF.js has no assertions, but it will not reshape one element into none."""
     found = []
     for graph, condition in checks.take(model).items():
-        size = ops.emit("Pack", [ops.cast(condition, "int32")], "int32", (1,), axis=0)
+        size = ops.vector([ops.cast(condition, "int32")])
         graph.effects.append(Node("Reshape", [ops.const([0], "int32"), size], [("int32", (None,))], name="check"))
         found.append((graph, graph.effects[-1]))
     return found

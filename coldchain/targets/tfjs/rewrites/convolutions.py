@@ -6,6 +6,7 @@ from coldchain.graph import ops
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import rewrite
+from coldchain.targets.tfjs.rewrites.indexing import part_of
 
 
 @rewrite("Conv2D", "Conv3D")
@@ -19,7 +20,7 @@ def ungroup(node: Node) -> Value | None:
     each = outputs // groups
     if width == 1 and node.op == "Conv2D":
         return rebuilt(node, [x, ops.reshape(kernel, [*window, groups, each])], op="DepthwiseConv2dNative").output
-    parts = [[_last_axis(x, group * width, width), _last_axis(kernel, group * each, each)] for group in range(groups)]
+    parts = [[part_of(x, -1, at * width, width), part_of(kernel, -1, at * each, each)] for at in range(groups)]
     shape = (*node.output.shape[:-1], each)
     return ops.concat([ops.emit(node.op, operands, x.dtype, shape, **node.attrs) for operands in parts], -1)
 
@@ -111,20 +112,11 @@ def space_to_depth(node: Node) -> Value | None:
     return ops.reshape(blocks, [batch, rows, columns, block * block * channels])
 
 
-def _last_axis(x: Value, start: int, size: int) -> Value:
-    return ops.slice_(x, [*[0] * (x.rank - 1), start], [*[-1] * (x.rank - 1), size])
-
-
 def _taps(kernel: Value, axis: int, positions: list[int] | range) -> Value:
     """In ops that stay constant, so that each part is written as a weight of its own."""
     if len(positions) == kernel.shape[axis]:
-        return (
-            kernel
-            if len(positions) == 1
-            else ops.emit("ReverseV2", [kernel, ops.vector([axis])], kernel.dtype, kernel.shape)
-        )
-    size = [1 if each == axis else -1 for each in range(4)]
-    return ops.concat([ops.slice_(kernel, [at * (each == axis) for each in range(4)], size) for at in positions], axis)
+        return kernel if len(positions) == 1 else ops.apply("ReverseV2", kernel, ops.vector([axis]))
+    return ops.concat([part_of(kernel, axis, at, 1) for at in positions], axis)
 
 
 def _cropped(node: Node, axis: int, given: ops.Size, window: int) -> ops.Size:

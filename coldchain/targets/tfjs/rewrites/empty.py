@@ -7,6 +7,7 @@ import numpy as np
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewriting import Replacement, rewrite
+from coldchain.graph.table import REDUCTIONS
 from coldchain.targets.tfjs import catalog
 
 SUMS = ("Sum", "MatMul", "BatchMatMulV2", "ScatterNd", "Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "Pad")
@@ -38,12 +39,10 @@ def over_nothing(node: Node) -> Value | None:
         return None
     if result.dtype == "int32":
         identity = np.clip(identity, -(2**31), 2**31 - 1)
-    return ops.emit(
-        "Fill", [ops.vector(result.fixed_shape), ops.const(identity, result.dtype)], result.dtype, result.shape
-    )
+    return ops.apply("Fill", ops.vector(result.fixed_shape), ops.const(identity, result.dtype))
 
 
-@rewrite("Sum", "Prod", "Mean", "Max", "Min", "All", "Any")
+@rewrite(*REDUCTIONS)
 def over_no_axes(node: Node) -> Value | None:
     return node.inputs[0] if constants.integers(node.inputs[1]) == [] else None
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from coldchain.graph import constants, ops
-from coldchain.graph.decompositions.elementwise import ELEMENTWISE
+from coldchain.graph.decompositions.elementwise import ELEMENTWISE, rounds_apart
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewriting import either_order, rewrite, used_once
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
@@ -54,8 +54,7 @@ def floored_remainder(node: Node) -> Value | None:
     if all(map(_is_a_magnitude, node.inputs)):
         return None
     truncated = ELEMENTWISE["Mod"](a, b)
-    differ = op("NotEqual", op("Less", truncated, 0), op("Less", b, 0))
-    return ops.select(op("LogicalAnd", differ, op("NotEqual", truncated, 0)), ops.add(truncated, b), truncated)
+    return ops.select(rounds_apart(truncated, b, truncated), ops.add(truncated, b), truncated)
 
 
 @guard("Relu6", dtype="float32")
@@ -108,5 +107,4 @@ def _unscaled(value: Value) -> Value:
     return value
 
 
-ACTIVATIONS = [tanh_gate_as_sigmoid]
 REWRITES = [floor_divide, cast, keep_nan_of_either_operand, sign, floored_remainder, power]

@@ -3,12 +3,12 @@ Reverse and StridedSlice go element by element, and the last two take every type
 
 import math
 
-import numpy as np
-
 from coldchain.graph import blocks, constants, ops
+from coldchain.graph.bounds import LARGEST_FLOAT
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Replacement, rewrite
+from coldchain.graph.table import VIEWS
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
 
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
@@ -16,12 +16,17 @@ NARROWEST_ROW = 8
 CLAMPS = ("Minimum", "Maximum", "SelectV2", "FloorMod", "Const", "Range")
 
 
+def part_of(x: Value, axis: int, start: int, size: int) -> Value:
+    """A slice along one axis."""
+    begin, sizes = [0] * x.rank, [-1] * x.rank
+    begin[axis], sizes[axis] = start, size
+    return ops.slice_(x, begin, sizes)
+
+
 def take(x: Value, indices: Value, axis: int) -> Value:
     """GatherV2, for indices that are in range."""
     front = ops.transpose(x, [axis, *range(axis), *range(axis + 1, x.rank)])
-    last = ops.const(indices.rank, "int32")
-    rows = ops.emit("ExpandDims", [indices, last], "int32", (*indices.shape, 1))
-    picked = ops.emit("GatherNd", [front, rows], x.dtype, (*indices.shape, *front.shape[1:]))
+    picked = ops.apply("GatherNd", front, ops.apply("ExpandDims", indices, ops.scalar(indices.rank)))
     picks = indices.rank
     return ops.transpose(picked, [*range(picks, picks + axis), *range(picks), *range(picks + axis, picked.rank)])
 
@@ -121,8 +126,7 @@ def top_k_of_finite_keys(node: Node) -> Replacement:
     x, k = node.inputs
     if x.shape[-1] is not None and x.shape[-1] == constants.scalar(k):
         return None
-    largest = float(np.finfo(np.float32).max)
-    keys = ops.elementwise("Maximum", ops.elementwise("Minimum", ops.mul(x, 0.5), largest), -largest)
+    keys = ops.elementwise("Maximum", ops.elementwise("Minimum", ops.mul(x, 0.5), LARGEST_FLOAT), -LARGEST_FLOAT)
     indices = raw(rebuilt(node, [keys, k]).outputs[1])
     return [_take_by_batch(x, indices, x.rank - 1, x.rank - 1), indices]
 
@@ -175,7 +179,7 @@ def leave_scalars(node: Node) -> Value | None:
 
 
 def _is_clamped(indices: Value) -> bool:
-    while indices.op in ("Reshape", "Squeeze", "ExpandDims"):
+    while indices.op in VIEWS:
         indices = indices.node.inputs[0]
     return indices.op in CLAMPS or constants.is_constant(indices)
 

@@ -127,9 +127,7 @@ def _largest_product(node: Node, found: bounds.Analysis) -> float:
 def _overflow_check(node: Node) -> Node:
     """The same op in float32 is roughly right, and a result that has wrapped is 2^32 or more away from it."""
     numbers = range(len(node.inputs))[CHECKED[node.op]]
-    rough = rebuilt(
-        node, [*(ops.cast(x, "float32") if at in numbers else x for at, x in enumerate(node.inputs))]
-    ).output
+    rough = rebuilt(node, [ops.cast(x, "float32") if at in numbers else x for at, x in enumerate(node.inputs)]).output
     rough.dtype = "float32"
     gap = ops.emit("Sub", [rough, ops.cast(node.output, "float32")], "float32", rough.inferred_shape)
     flat = ops.emit("Reshape", [gap, ops.vector([-1])], "float32", (gap.size,))

@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from coldchain.graph import constants, ops
+from coldchain.graph.decompositions.elementwise import rounds_apart
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.rewriting import either_order, rewrite
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
-from coldchain.targets.tfjs.rewrites.indexing import take
+from coldchain.targets.tfjs.rewrites.indexing import part_of, take
 
 EXACT_FACTOR = 2**22  # times any int32, this fits float64's 53 bits
 PLACES = np.array([1, 16, 256, 4096], np.float32)
@@ -43,9 +44,7 @@ def truncated_remainder(node: Node) -> Value:
     """The floored remainder, less b where the signs differ."""
     a, b = node.inputs
     floored = ops.elementwise("FloorMod", a, b)
-    differ = ops.elementwise("NotEqual", ops.elementwise("Less", a, 0), ops.elementwise("Less", b, 0))
-    inexact = ops.elementwise("NotEqual", floored, 0)
-    return ops.select(ops.elementwise("LogicalAnd", differ, inexact), ops.sub(floored, b), floored)
+    return ops.select(rounds_apart(a, b, floored), ops.sub(floored, b), floored)
 
 
 @guard("Div", "TruncateDiv", dtype="int32")
@@ -75,14 +74,8 @@ def product_by_halves(node: Node) -> Value | None:
         return None
     for axis in axes:
         while (size := x.shape[axis] or 0) > 1:
-            low, high, odd = (
-                ops.slice_(
-                    x,
-                    [start * (at == axis) for at in range(x.rank)],
-                    [length if at == axis else -1 for at in range(x.rank)],
-                )
-                for start, length in ((0, size // 2), (size // 2, size // 2), (size - 1, 1))
-            )
+            half = size // 2
+            low, high, odd = part_of(x, axis, 0, half), part_of(x, axis, half, half), part_of(x, axis, size - 1, 1)
             x = ops.concat([ops.mul(low, high), *[odd] * (size % 2)], axis)
     return ops.reduce("Sum", x, axes, node.attrs.get("keep_dims", False))
 
@@ -126,8 +119,7 @@ def _and_of_halves(a: Value, b: Value) -> Value:
     """Looks up each pair of hexadecimal digits."""
 
     def digits(half: Value) -> Value:
-        last = ops.const(half.rank, "int32")
-        column = ops.emit("ExpandDims", [ops.cast(half, "float32"), last], "float32", (*half.shape, 1))
+        column = ops.apply("ExpandDims", ops.cast(half, "float32"), ops.scalar(half.rank))
         shifted = ops.elementwise("Floor", ops.div(column, PLACES))
         return ops.sub(shifted, ops.mul(ops.elementwise("Floor", ops.div(shifted, 16.0)), 16.0))
 

@@ -5,6 +5,7 @@ import numpy as np
 from coldchain.graph import constants, ops, rewriting
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.ops import rebuilt
+from coldchain.graph.rewrites.retyping import retype
 from coldchain.graph.rewriting import sparing_constants
 from coldchain.targets.tfjs import dtypes
 from coldchain.targets.tfjs.rewrites import int64
@@ -31,13 +32,7 @@ def beyond_int32(model: Model) -> dict[str, str]:
 def narrow(model: Model) -> None:
     rewriting.apply(model, sparing_constants([wrap_short_integers]))
     for graph in model.graphs():
-        running, used = constants.split(graph)
-        narrowed = {value: ops.cast(value, dtypes.narrow(value.dtype)) for value in used}
-        graph.outputs = {name: narrowed.get(value, value) for name, value in graph.outputs.items()}
-        for node in running:
-            node.inputs = [narrowed.get(value, value) for value in node.inputs]
-            for value in node.outputs:
-                value.dtype = dtypes.narrow(value.dtype)
+        retype(graph, dtypes.HELD_IN)
 
 
 @guard("Cast", "AddV2", "Add", "Sub", "Mul", "Neg", "Square", "Sum", "Prod", "Cumsum")

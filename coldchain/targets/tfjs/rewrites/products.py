@@ -7,6 +7,7 @@ from coldchain.graph.decompositions.compounds import untransposed
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewriting import Rewrite, rewrite
+from coldchain.graph.table import VIEWS
 from coldchain.quantization.weights import tied_tables
 from coldchain.targets.tfjs.rewrites.guards import guard, raw
 
@@ -53,7 +54,7 @@ def batched_product(node: Node) -> Value:
 def copy_reshaped_right_side(node: Node) -> Value | None:
     """wasm caches the packed right side by its memory, which a reshape shares with tensors of other shapes."""
     a, b, *bias = node.inputs
-    if b.op not in ("Reshape", "Squeeze", "ExpandDims") or constants.is_constant(b):
+    if b.op not in VIEWS or constants.is_constant(b):
         return None
     return rebuilt(node, [a, ops.emit("Identity", [b], b.dtype, b.inferred_shape), *bias]).output
 

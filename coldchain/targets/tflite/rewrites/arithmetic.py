@@ -5,14 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from coldchain.graph import constants, ops
+from coldchain.graph.bounds import LARGEST_FLOAT
 from coldchain.graph.decompositions.elementwise import ELEMENTWISE, absolute, filled, maximum, minimum
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.ops import add, elementwise, mul, rebuilt, sub
 from coldchain.graph.rewriting import Replacement
 from coldchain.targets.tflite.rewrites import at_run_time, builtin
 from coldchain.targets.tflite.rewrites.translating import RENAMED, WITH_OPTIONS
-
-LARGEST = float(np.finfo(np.float32).max)
 
 
 def _bitwise_and(a: Value, b: Value) -> Value:
@@ -49,7 +48,7 @@ FOR_FLOATS: dict[str, Callable[..., Value]] = {
     "TruncateDiv": ELEMENTWISE["TruncateDiv"],
     # XNNPACK gives exp(NaN) = 0, and about 88 for the log of infinity or NaN. The second terms restore these.
     "Exp": lambda x: builtin("tfl.MAXIMUM", builtin("tfl.EXP", x), builtin("tfl.MINIMUM", 0, x)),
-    "Log": lambda x: add(builtin("tfl.LOG", x), sub(x, builtin("tfl.MINIMUM", LARGEST, x))),
+    "Log": lambda x: add(builtin("tfl.LOG", x), sub(x, builtin("tfl.MINIMUM", LARGEST_FLOAT, x))),
     "Rsqrt": ELEMENTWISE["Rsqrt"],  # XNNPACK's own gives NaN at zero
 }
 
@@ -77,9 +76,9 @@ def reduction_keeps_nan(node: Node) -> Value | None:
     if "float" not in node.output.dtype:
         return None
     x, axes = node.inputs
-    keep = node.attrs.get("keep_dims", False)
-    (result,) = rebuilt(node, [x, axes], op=WITH_OPTIONS[node.op][0], keepDims=keep).outputs
-    (total,) = rebuilt(node, [absolute(x), axes], op="tfl.SUM", keepDims=keep).outputs
+    op, options = WITH_OPTIONS[node.op]
+    (result,) = rebuilt(node, [x, axes], op=op, **options(node)).outputs
+    (total,) = rebuilt(node, [absolute(x), axes], op="tfl.SUM", **options(node)).outputs
     return add(result, _nan_or_zero(total))
 
 

@@ -5,7 +5,7 @@ from ai_edge_litert import schema_py_generated as schema
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Shape, Value
 from coldchain.graph.ops import rebuilt
-from coldchain.graph.rewriting import Replacement, rewrite, used_once
+from coldchain.graph.rewriting import Replacement, either_order, rewrite, used_once
 from coldchain.graph.views import USUAL_RANK
 from coldchain.targets.tflite.builtins import ACTIVATION, BUILTINS, LAYERS, PREFIX
 
@@ -32,7 +32,7 @@ def compute_in_wider_type(node: Node) -> Replacement:
 @rewrite("tfl.ADD")
 def fuse_bias(node: Node) -> Replacement:
     """layer(x, w, b) + c = layer(x, w, b + c), for a constant with one number per channel."""
-    for layer, bias in (node.inputs, node.inputs[::-1]):
+    for layer, bias in either_order(node):
         if layer.op not in LAYERS or layer.node.attrs.get(ACTIVATION) or not used_once(layer):
             continue
         if (
@@ -44,7 +44,7 @@ def fuse_bias(node: Node) -> Replacement:
             bias = ops.reshape(bias, [-1])
             earlier = [old for old in layer.node.inputs[at:] if constants.scalar(old) != 0]
             operands = [*layer.node.inputs[:at], ops.add(earlier[0], bias) if earlier else bias]
-            return rebuilt(layer.node, operands, op=layer.op, **(layer.node.attrs | node.attrs)).outputs
+            return rebuilt(layer.node, operands, **node.attrs).outputs
     return None
 
 
@@ -54,7 +54,7 @@ def fuse_activation(node: Node) -> Replacement:
     if x.op not in (*LAYERS, "tfl.ADD") or x.node.attrs.get(ACTIVATION) or not used_once(x):
         return None
     activation = getattr(schema.ActivationFunctionType, node.op.removeprefix(PREFIX))
-    return rebuilt(x.node, x.node.inputs, op=x.op, **(x.node.attrs | {ACTIVATION: activation})).outputs
+    return rebuilt(x.node, x.node.inputs, **{ACTIVATION: activation}).outputs
 
 
 @rewrite("tfl.RESHAPE")
@@ -65,10 +65,9 @@ def dense_keeps_leading_axes(node: Node) -> Replacement:
         return None
     flat, *parameters = dense.node.inputs
     x, result = flat.node.inputs[0], node.output
-    options = dense.node.attrs | {"keepNumDims": True}
 
     def keeping_axes(x: Value) -> Value:
-        return rebuilt(dense.node, [x, *parameters], (*x.shape[:-1], dense.shape[-1]), **options).output
+        return rebuilt(dense.node, [x, *parameters], (*x.shape[:-1], dense.shape[-1]), keepNumDims=True).output
 
     def reshaped(x: Value, shape: Shape) -> Value:
         return ops.emit("tfl.RESHAPE", [x, ops.vector([size or -1 for size in shape])], x.dtype, shape)

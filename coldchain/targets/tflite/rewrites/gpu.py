@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from coldchain.graph import constants, ops, shapes
+from coldchain.graph.decompositions.elementwise import polynomial
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.ops import rebuilt
 from coldchain.graph.rewrites import layout, ranks
@@ -44,17 +45,12 @@ COMPUTED: dict[str, Callable[..., Any]] = {
 MOST_SELECTED = 2**22  # numbers
 
 
-def _is_high(node: Node) -> bool:
-    values = [*node.inputs, *node.outputs]
-    return all(value.size for value in values) and max(value.rank for value in values) > MAX_RANK
-
-
 @at_run_time(*ranks.LOWERERS)
 def lower_rank_for_free(node: Node) -> Replacement:
     """Where the same one op does the work between reshapes, and so no number is moved twice."""
     if node.op == "Slice" and node.inputs[0].op == "Placeholder":
         return None  # LiteRT copies an input to reshape it: all of a cache, to read one layer's part
-    results = ranks.LOWERERS[node.op](node, MAX_RANK) if _is_high(node) else None
+    results = lower_rank.apply(node)
     pending, working = [results] if isinstance(results, Value) else list(results or ()), set()
     while pending:
         if (value := pending.pop()) not in node.inputs and not constants.is_constant(value):
@@ -65,7 +61,9 @@ def lower_rank_for_free(node: Node) -> Replacement:
 
 @at_run_time(*ranks.LOWERERS)
 def lower_rank(node: Node) -> Replacement:
-    return ranks.LOWERERS[node.op](node, MAX_RANK) if _is_high(node) else None
+    values = [*node.inputs, *node.outputs]
+    is_high = all(value.size for value in values) and max(value.rank for value in values) > MAX_RANK
+    return ranks.LOWERERS[node.op](node, MAX_RANK) if is_high else None
 
 
 @at_run_time("PadV2")
@@ -270,9 +268,7 @@ def wave_as_polynomial(node: Node) -> Value | None:
     for part in TURN:
         x = ops.sub(x, ops.mul(turns, part))
     x = ops.mul(x, 1 / math.pi)  # which keeps every coefficient in float16's range
-    square = ops.mul(x, x)
-    last, *terms, first = WAVES[node.op][::-1]
-    total = ops.add(reduce(lambda y, term: ops.mul(ops.add(y, term), square), terms, ops.mul(square, last)), first)
+    total = polynomial(ops.mul(x, x), WAVES[node.op])
     return ops.mul(total, x) if node.op == "Sin" else total
 
 

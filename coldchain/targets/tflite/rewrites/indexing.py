@@ -61,7 +61,7 @@ def reverse_one_axis_at_a_time(node: Node) -> Value | None:
     x, axes = node.inputs[0], constants.integers(node.inputs[1])
     if axes is None or (len(axes) == 1 and node.inputs[1].dtype == "int32"):
         return None
-    return reduce(lambda y, axis: rebuilt(node, [y, ops.vector([axis])], op="ReverseV2").outputs[0], axes, x)
+    return reduce(lambda y, axis: rebuilt(node, [y, ops.vector([axis])]).output, axes, x)
 
 
 @at_run_time("Split", "Unpack")

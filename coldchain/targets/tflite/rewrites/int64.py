@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from coldchain.graph import constants, ops
+from coldchain.graph.decompositions.elementwise import rounds_apart
 from coldchain.graph.ir import Node, Value
 from coldchain.graph.ops import add, cast, elementwise, mul, sub
 from coldchain.targets.tflite.rewrites import at_run_time
@@ -25,8 +26,7 @@ def _floor_divide(a: Value, b: Value) -> Value:
 
 def _rounds_up(a: Value, b: Value) -> Value:
     """1 where rounding a / b towards zero is not rounding down."""
-    differ = elementwise("NotEqual", elementwise("Less", a, 0), elementwise("Less", b, 0))
-    return cast(elementwise("LogicalAnd", differ, elementwise("NotEqual", elementwise("FloorMod", a, b), 0)), "int64")
+    return cast(rounds_apart(a, b, elementwise("FloorMod", a, b)), "int64")
 
 
 def _truncated_quotient(a: Value, b: Value) -> Value:

@@ -84,7 +84,7 @@ def enlarge_by_depth(node: Node) -> Value | None:
         ops.reshape(ops.transpose(kernel, [1, 2, 0, 3]), [-1, 1, 1, inputs]),
         ops.concat([bias] * block**2, 0),
     ]
-    options = node.attrs | {"strideH": 1, "strideW": 1, "dilationHFactor": 1, "dilationWFactor": 1, "padding": VALID}
+    options = {"strideH": 1, "strideW": 1, "dilationHFactor": 1, "dilationWFactor": 1, "padding": VALID}
     deep = rebuilt(node, operands, (batch, height, width, block**2 * outputs), op="tfl.CONV_2D", **options).output
     return ops.emit("tfl.DEPTH_TO_SPACE", [deep], x.dtype, node.output.shape, blockSize=block)
 
