@@ -22,7 +22,6 @@ Aval = Any
 Dimension = Any
 """An int or a symbolic expression."""
 
-Inconclusive = core.InconclusiveDimensionOperation
 mlir_context = mlir.make_ir_context
 user_frames = source_info_util.user_frames
 user_context = source_info_util.user_context

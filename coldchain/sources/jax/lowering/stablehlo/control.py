@@ -10,17 +10,13 @@ from jaxlib.mlir.dialects import stablehlo
 
 from coldchain.core.errors import UnsupportedError
 from coldchain.sources.jax.lowering.stablehlo.rules import Op, Rule, index_vectors
-from coldchain.sources.jax.lowering.stablehlo.sizes import Known
+from coldchain.sources.jax.lowering.stablehlo.sizes import Known, as_arrays
 
 MONOIDS = {"add": lax.add, "multiply": lax.mul, "maximum": lax.max, "minimum": lax.min}
 MONOIDS |= {"and": lax.bitwise_and, "or": lax.bitwise_or}
 RUNNING = {lax.add: lax.cumsum, lax.mul: lax.cumprod, lax.max: lax.cummax, lax.min: lax.cummin}
 SCATTERS = {lax.add: lax.scatter_add, lax.mul: lax.scatter_mul, lax.max: lax.scatter_max, lax.min: lax.scatter_min}
 SCATTERS |= {lax.sub: lax.scatter_sub, lax.bitwise_or: lax.scatter_max, lax.bitwise_and: lax.scatter_min}
-
-
-def _arrays(values: Sequence[Any]) -> list[Any]:
-    return [value.as_array() if isinstance(value, Known) else value for value in values]
 
 
 def _operations(region: Any) -> list[Any]:
@@ -39,10 +35,10 @@ def _while(op: Op) -> list[Any]:
 
     def step(state: Sequence[Any]) -> list[Any]:
         results = op.frame.within(body, whole(state))
-        return _arrays([results[at] for at in carried])
+        return as_arrays([results[at] for at in carried])
 
     start = [op.array(at) for at in carried]
-    return whole(lax.while_loop(lambda state: _arrays(op.frame.within(cond, whole(state)))[0], step, start))
+    return whole(lax.while_loop(lambda state: as_arrays(op.frame.within(cond, whole(state)))[0], step, start))
 
 
 def _case(op: Op) -> list[Any]:
@@ -52,7 +48,7 @@ def _case(op: Op) -> list[Any]:
         regions.reverse()
     if isinstance(index, Known) and not index.is_symbolic:
         return op.frame.within(regions[at if 0 <= (at := int(index.items[()])) < len(regions) else -1], [])
-    branches = [lambda region=region: _arrays(op.frame.within(region, [])) for region in regions]
+    branches = [lambda region=region: as_arrays(op.frame.within(region, [])) for region in regions]
     chosen = lax.convert_element_type(op.array(0), np.int32)
     if op.name == "case" and not op.maker(0, "clamp", "convert"):
         chosen = lax.select(chosen < 0, np.int32(len(regions)), chosen)
@@ -69,7 +65,7 @@ def _monoid(region: Any) -> Callable[..., Any] | None:
 
 
 def _as_function(op: Op, region: Any) -> Callable[..., Any]:
-    return lambda earlier, later: _arrays(op.frame.within(region, [*earlier, *later]))
+    return lambda earlier, later: as_arrays(op.frame.within(region, [*earlier, *later]))
 
 
 def _reduce(op: Op) -> Any:
@@ -153,9 +149,8 @@ def _sort(op: Op) -> Any:
 
 def _scatter(op: Op) -> Any:
     region, n = op.operation.regions[0], stablehlo.ScatterDimensionNumbers(op["scatter_dimension_numbers"])
-    overwrites = (
-        list(_operations(region)[0].operands) == [region.blocks[0].arguments[1]] and len(_operations(region)) == 1
-    )
+    *steps, end = _operations(region)
+    overwrites = not steps and list(end.operands) == [region.blocks[0].arguments[1]]
     scatter = lax.scatter if overwrites else SCATTERS.get(_monoid(region))
     if scatter is None or len(op.values) != 3:
         raise UnsupportedError(

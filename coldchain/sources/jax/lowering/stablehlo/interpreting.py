@@ -36,13 +36,14 @@ class NeedsConstraintError(UnsupportedError):
 def to_jaxpr(serialized: bytes, platforms: tuple[str, ...], avals: tuple[Any, ...]) -> compat.Jaxpr:
     """The module's `main` for these inputs. Of several platforms, its CPU code is read."""
     with _module(serialized) as functions, compat.trusting_sizes():
-        if unknown := sorted(_unknown_ops(functions["main"], functions, platforms, set())):
+        # Code for several platforms may have ops that are never read, so there they only count when they are met.
+        if len(platforms) <= 1 and (unknown := sorted(_unknown_ops(functions["main"], functions, set()))):
             raise UnsupportedError(f"The exported program uses what cannot be read: {', '.join(unknown)}. {INSTEAD}")
         lowered = [platform.lower() for platform in platforms]
         chosen = [Known.of(lowered.index("cpu") if "cpu" in lowered else 0, np.dtype("int32"))] * (len(platforms) > 1)
 
         def main(*arrays: Any) -> list[Any]:
-            return list(map(as_array, Frame(functions).call("main", [*chosen, *arrays])))
+            return sizes.as_arrays(Frame(functions).call("main", [*chosen, *arrays]))
 
         return jax.make_jaxpr(main)(*avals)
 
@@ -51,10 +52,6 @@ def of_export(exported: Any, avals: Sequence[Any]) -> compat.Jaxpr:
     """It takes only the arguments that `module_kept_var_idx` names."""
     kept = (jax.ShapeDtypeStruct(avals[at].shape, avals[at].dtype) for at in exported.module_kept_var_idx)
     return to_jaxpr(exported.mlir_module_serialized, tuple(exported.platforms), tuple(kept))
-
-
-def as_array(value: Any) -> Any:
-    return value.as_array() if isinstance(value, Known) else value
 
 
 @contextmanager
@@ -79,10 +76,7 @@ def _name(operation: Any) -> str:
     return operation.attributes["name"].value if is_direct else name
 
 
-def _unknown_ops(function: Any, functions: dict[str, Any], platforms: Sequence[str], seen: set[str]) -> set[str]:
-    """Code for several platforms may have some that is never read, so there they only count when they are met."""
-    if len(platforms) > 1:
-        return set()
+def _unknown_ops(function: Any, functions: dict[str, Any], seen: set[str]) -> set[str]:
     found = set()
     for operation in (op.operation for region in function.regions for block in region.blocks for op in block):
         name = _name(operation)
@@ -90,10 +84,10 @@ def _unknown_ops(function: Any, functions: dict[str, Any], platforms: Sequence[s
             callee = operation.attributes["callee" if name == "func.call" else "decomposition"].value
             if callee not in seen:
                 seen.add(callee)
-                found |= _unknown_ops(functions[callee], functions, platforms, seen)
+                found |= _unknown_ops(functions[callee], functions, seen)
         elif name not in RULES and name not in OWN:
             found.add(name)
-        found |= _unknown_ops(operation, functions, platforms, seen)
+        found |= _unknown_ops(operation, functions, seen)
     return found
 
 

@@ -14,7 +14,7 @@ from jaxlib.mlir.dialects import stablehlo
 
 from coldchain.core.errors import UnsupportedError
 from coldchain.sources.jax.lowering.stablehlo import attributes
-from coldchain.sources.jax.lowering.stablehlo.sizes import Known
+from coldchain.sources.jax.lowering.stablehlo.sizes import Known, as_array, as_arrays
 
 if TYPE_CHECKING:
     from coldchain.sources.jax.lowering.stablehlo.interpreting import Frame
@@ -45,11 +45,10 @@ class Op:
         return tuple(self.operation.results[0].type.shape)
 
     def array(self, at: int) -> Any:
-        value = self.values[at]
-        return value.as_array() if isinstance(value, Known) else value
+        return as_array(self.values[at])
 
     def arrays(self, end: int | None = None) -> list[Any]:
-        return [self.array(at) for at in range(len(self.values))[:end]]
+        return as_arrays(self.values[:end])
 
     def sizes(self, at: int) -> Any:
         if not isinstance(self.values[at], Known):
@@ -66,9 +65,8 @@ class Op:
 
     def narrowest(self, at: int) -> Any:
         """An operand, or the scalar that it is a broadcast of."""
-        if (broadcast := self.maker(at, "broadcast_in_dim", "dynamic_broadcast_in_dim")) is not None:
-            return broadcast.array(0) if not broadcast.operation.operands[0].type.rank else self.array(at)
-        return self.array(at)
+        broadcast = self.maker(at, "broadcast_in_dim", "dynamic_broadcast_in_dim")
+        return broadcast.array(0) if broadcast and not broadcast.operation.operands[0].type.rank else self.array(at)
 
 
 Rule = Callable[[Op], Any]
@@ -139,24 +137,20 @@ def _dot(op: Op) -> Any:
 
 def _convolution(op: Op, padding: Any) -> Any:
     n = stablehlo.ConvDimensionNumbers(op["dimension_numbers"])
+    axes, kernel_axes = n.input_spatial_dimensions, n.kernel_spatial_dimensions
     layout = lax.ConvDimensionNumbers(
-        (n.input_batch_dimension, n.input_feature_dimension, *n.input_spatial_dimensions),
-        (n.kernel_output_feature_dimension, n.kernel_input_feature_dimension, *n.kernel_spatial_dimensions),
+        (n.input_batch_dimension, n.input_feature_dimension, *axes),
+        (n.kernel_output_feature_dimension, n.kernel_input_feature_dimension, *kernel_axes),
         (n.output_batch_dimension, n.output_feature_dimension, *n.output_spatial_dimensions),
     )
-    ones = [1] * len(n.input_spatial_dimensions)
+    ones = [1] * len(axes)
     image, kernel = op.arrays(2)
     if any(mirrored := op.get("window_reversal", [])):
-        kernel = lax.rev(
-            kernel, [axis for axis, flag in zip(n.kernel_spatial_dimensions, mirrored, strict=True) if flag]
-        )
+        kernel = lax.rev(kernel, [axis for axis, flag in zip(kernel_axes, mirrored, strict=True) if flag])
     strides, spacings, dilations = (op.get(name, ones) for name in ("window_strides", "lhs_dilation", "rhs_dilation"))
     padding = [tuple(pair) for pair in padding or [(0, 0)] * len(ones)]
     if not all(isinstance(edge, int) for pair in padding for edge in pair):  # JAX takes such padding only by name
-        axes = n.input_spatial_dimensions
-        spans = [
-            (kernel.shape[axis] - 1) * gap + 1 for axis, gap in zip(n.kernel_spatial_dimensions, dilations, strict=True)
-        ]
+        spans = [(kernel.shape[axis] - 1) * gap + 1 for axis, gap in zip(kernel_axes, dilations, strict=True)]
         if spacings == ones and padding == lax.padtype_to_pads([image.shape[a] for a in axes], spans, strides, "SAME"):
             padding = "SAME"
         else:

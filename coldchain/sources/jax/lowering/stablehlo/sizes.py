@@ -39,10 +39,17 @@ class Known:
         numbers = (item for item in self.items.flat if isinstance(item, int))
         return self.dtype.kind == "i" and any(abs(number) > np.iinfo(self.dtype).max for number in numbers)
 
-    def as_array(self) -> Any:
-        if not self.is_symbolic:
-            return self.items.astype(self.dtype)
-        return jnp.stack([jnp.asarray(item, self.dtype) for item in self.items.flat]).reshape(self.items.shape)
+
+def as_array(value: Any) -> Any:
+    if not isinstance(value, Known):
+        return value
+    if not value.is_symbolic:
+        return value.items.astype(value.dtype)
+    return jnp.stack([jnp.asarray(item, value.dtype) for item in value.items.flat]).reshape(value.items.shape)
+
+
+def as_arrays(values: Sequence[Any]) -> list[Any]:
+    return list(map(as_array, values))
 
 
 def can_be_known(dtype: Any, shape: Sequence[int]) -> bool:
@@ -55,7 +62,7 @@ def compare(direction: str, a: Any, b: Any) -> bool:
     low, high = compat.bounds(a - b) if jax.export.is_symbolic_dim(a - b) else (a - b, a - b)
     answers = {getattr(operator, direction.lower())(gap, 0) for gap in (low, high, min(max(low, 0), high))}
     if len(answers) > 1:
-        raise compat.Inconclusive(f"{a} {RELATIONS[direction]} {b}")
+        raise jax.errors.InconclusiveDimensionOperation(f"{a} {RELATIONS[direction]} {b}")
     return bool(answers.pop())
 
 
@@ -109,7 +116,7 @@ def evaluate(
                 items = _each(ELEMENTWISE[name], arrays)
             case _:
                 return None
-    except (compat.Inconclusive, ZeroDivisionError, TypeError):
+    except (jax.errors.InconclusiveDimensionOperation, ZeroDivisionError, TypeError):
         return None
     result = Known.of(items, dtype)
     return None if result.overflows else result
