@@ -14,10 +14,7 @@ from coldchain.sources.jax.lowering.program import Slot, flatten
 
 
 def fingerprint(jaxpr: compat.Jaxpr) -> str:
-    digest = hashlib.sha256()
-    for line in _lines(jaxpr):
-        digest.update(line.encode() + b"\n")
-    return digest.hexdigest()
+    return hashlib.sha256("".join(f"{line}\n" for line in _lines(jaxpr)).encode()).hexdigest()
 
 
 def _lines(jaxpr: compat.Jaxpr) -> Iterator[str]:

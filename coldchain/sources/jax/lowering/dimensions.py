@@ -54,9 +54,8 @@ class Dimensions:
                 unknown.append((scale, factors))
         match unknown:
             case [(scale, [factor])] if factor.var:
-                self.variables[factor.var] = as_value(
-                    _apply("floordiv", _apply("add", size, _fold("add", known)), scale)
-                )
+                rest = _apply("add", size, _fold("add", known))
+                self.variables[factor.var] = ops.scalar(_apply("floordiv", rest, scale))
                 return True
         return False
 
@@ -89,10 +88,6 @@ def may_be_zero(dimension: compat.Dimension) -> bool:
     choices = [{int(min(low + more, high)) for more in (0, 1, 2, 1000)} for low, high in ranges]
     points: Any = (dict(zip(names, point, strict=True)) for point in product(*choices))
     return any(Dimensions(point).size(dimension) == 0 for point in points)
-
-
-def as_value(size: Size) -> Value:
-    return size if isinstance(size, Value) else ops.const(size, "int32")
 
 
 def _fold(operation: str, operands: list[Size]) -> Size:

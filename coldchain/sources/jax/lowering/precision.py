@@ -35,12 +35,8 @@ def in_float32(jaxpr: compat.Jaxpr) -> Callable[..., list[Any]] | None:
 def widened(jaxpr: compat.Jaxpr) -> compat.Jaxpr:
     """A jaxpr in which only casts see 16-bit floats."""
     program = flatten(jaxpr)
-    if not any(_is_narrow(slot.aval.dtype) for step in program.all_steps() for slot in (*step.operands, *step.results)):
+    if not any(map(_sees_narrow, program.all_steps())):
         return jaxpr
-    return _retraced(program)
-
-
-def _retraced(program: FlatJaxpr) -> compat.Jaxpr:
     avals = [slot.aval for slot in program.inputs]
     wide = [aval.update(dtype=np.dtype("float32")) if _is_narrow(aval.dtype) else aval for aval in avals]
     return jax.make_jaxpr(_evaluator(program))(*wide)
@@ -84,8 +80,10 @@ def _wide_type(dtype: Any) -> Any:
 
 
 def _computes_narrowly(step: Step) -> bool:
-    if step.name in MOVES or step.name in CASTS:
-        return False
+    return step.name not in MOVES and step.name not in CASTS and _sees_narrow(step)
+
+
+def _sees_narrow(step: Step) -> bool:
     return any(_is_narrow(slot.aval.dtype) for slot in (*step.operands, *step.results))
 
 

@@ -1,6 +1,6 @@
 """Elementwise arithmetic on floats, and logic."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -21,11 +21,21 @@ COMPARISONS = {
     "gt": "Greater",
     "ge": "GreaterEqual",
 }
+WHOLE_COMPARISONS = COMPARISONS | {f"{name}_to": COMPARISONS[name] for name in ("eq", "le", "lt")}
+"""For integers and booleans, the total order is the usual one."""
 
 
 def has_minus(x: Array) -> Array:
     """The sign bit, which only a division tells for zero."""
     return (x < 0) | (1 / x < 0)
+
+
+def with_sign_of(x: Array, size: Array) -> Array:
+    return jnp.where(x < 0, -size, size)
+
+
+def horner(x: Array, coefficients: Sequence[Any]) -> Array:
+    return reduce(lambda total, coefficient: total * x + coefficient, coefficients)
 
 
 def integer_pow(x: Array, *, y: int) -> Array:
@@ -56,16 +66,14 @@ def _pow(site: Site, x: Value, y: Value) -> Value:
 
 def _rem(x: Array, y: Array) -> Array:
     """The result has the sign of x."""
-    size = native("FloorMod", abs(x), abs(y))
-    return jnp.where(x < 0, -size, size)
+    return with_sign_of(x, native("FloorMod", abs(x), abs(y)))
 
 
 def _round(x: Array, *, rounding_method: lax.RoundingMethod) -> Array:
     if rounding_method == lax.RoundingMethod.TO_NEAREST_EVEN:
         return native("Round", x)
     whole = lax.floor(abs(x))
-    size = jnp.where(abs(x) - whole >= 0.5, whole + 1, whole)
-    return jnp.where(x < 0, -size, size)
+    return with_sign_of(x, jnp.where(abs(x) - whole >= 0.5, whole + 1, whole))
 
 
 def _sign(site: Site, x: Value) -> Value:
@@ -102,10 +110,6 @@ def _select_n(site: Site, which: Value, *cases: Value) -> Value:
     return result
 
 
-def _polynomial(x: Array, *coefficients: Array) -> Any:
-    return reduce(lambda total, coefficient: total * x + coefficient, reversed(coefficients))
-
-
 FLOAT: dict[str, Rule] = {
     **{name: op(comparison) for name, comparison in COMPARISONS.items()},
     "abs": op("Abs"),
@@ -134,8 +138,7 @@ FLOAT: dict[str, Rule] = {
 }
 
 BOOL: dict[str, Rule] = {
-    **{name: _as_integers(comparison) for name, comparison in COMPARISONS.items()},
-    **{f"{name}_to": _as_integers(COMPARISONS[name]) for name in ("eq", "le", "lt")},
+    **{name: _as_integers(comparison) for name, comparison in WHOLE_COMPARISONS.items()},
     **dict.fromkeys(("and", "min"), op("LogicalAnd")),
     **dict.fromkeys(("or", "max", "add", "add_any"), op("LogicalOr")),
     "mul": multiplying(op("LogicalAnd")),
@@ -146,11 +149,10 @@ BOOL: dict[str, Rule] = {
 
 NUMBERS: dict[str, Rule] = {
     "clamp": formula(lambda low, x, high: lax.min(lax.max(x, low), high)),
-    "fma": formula(lambda a, b, c: a * b + c),
-    "fmuladd": formula(lambda a, b, c: a * b + c),
+    **dict.fromkeys(("fma", "fmuladd"), formula(lambda a, b, c: a * b + c)),
     "integer_pow": in_jax(integer_pow),
     "one_minus_square": formula(lambda x: (1 + x) * (1 - x)),
-    "polynomial": formula(_polynomial),
+    "polynomial": formula(lambda x, *coefficients: horner(x, coefficients[::-1])),
 }
 
 PART_BY_PART: dict[str, Rule] = {"select_n": _select_n}

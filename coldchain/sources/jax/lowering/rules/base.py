@@ -136,9 +136,7 @@ def lowest(dtype: Any) -> Any:
 def highest(dtype: Any) -> Any:
     if dtype == np.bool_:
         return np.True_
-    if jnp.issubdtype(dtype, np.floating):
-        return np.array(np.inf, dtype)
-    return np.array(np.iinfo(dtype).max, dtype)
+    return np.array(np.inf if jnp.issubdtype(dtype, np.floating) else np.iinfo(dtype).max, dtype)
 
 
 def elementwise_function(jaxpr: compat.Jaxpr, consts: Sequence[Any] = ()) -> Callable[..., list[Array]]:

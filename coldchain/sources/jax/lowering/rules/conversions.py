@@ -11,7 +11,7 @@ from coldchain.graph.ir import Value
 from coldchain.sources.jax.lowering import dtypes
 from coldchain.sources.jax.lowering.dtypes import Kind, Lowered, Refusal
 from coldchain.sources.jax.lowering.interpreter import Rule, Site
-from coldchain.sources.jax.lowering.rules.arithmetic import has_minus
+from coldchain.sources.jax.lowering.rules.arithmetic import has_minus, with_sign_of
 from coldchain.sources.jax.lowering.rules.base import INT_MIN, Array, in_jax, native, take, traced
 from coldchain.sources.jax.lowering.rules.integers import floor_div, floor_mod, wrapped
 
@@ -25,11 +25,10 @@ def _convert(site: Site, x: Value, *, new_dtype: Any, **_: Any) -> Lowered:
     if new is Kind.INTEGER:
         if x.dtype == "float32":
             return traced(site, _truncate, [x], {"dtype": new_dtype})
-        if new_dtype == np.int64:
-            return (
-                ops.elementwise("FloorMod", ops.cast(x, "int64"), 2**32) if old == np.uint32 else ops.cast(x, "int64")
-            )
-        return ops.cast(x, "int32") if np.can_cast(old, new_dtype) else wrapped(ops.cast(x, "int32"), new_dtype)
+        x = ops.cast(x, dtypes.held_as(new_dtype))
+        if old == np.uint32 and new_dtype == np.int64:
+            return ops.elementwise("FloorMod", x, 2**32)
+        return x if np.can_cast(old, new_dtype) else wrapped(x, new_dtype)
     if str(new_dtype) in dtypes.NARROW_FLOATS:
         if x.dtype == "float32" and (x.op == "Variable" or constants.is_constant(x)):
             return ops.cast(ops.cast(x, str(new_dtype)), "float32")  # done once, when the weight is written
@@ -91,8 +90,7 @@ def _float_from_bits(bits: Array, dtype: Any) -> Array:
     field = floor_mod(floor_div(bits, 1 << info.nmant), 1 << info.nexp)
     fraction = floor_mod(bits, 1 << info.nmant).astype(np.float32) * 2.0**-info.nmant
     size = (fraction + (field > 0).astype(np.float32)) * take(_powers(info), field)
-    size = jnp.where((field == 2**info.nexp - 1) & (fraction > 0), np.nan, size)
-    return jnp.where(bits < 0, -size, size)
+    return with_sign_of(bits, jnp.where((field == 2**info.nexp - 1) & (fraction > 0), np.nan, size))
 
 
 def _bits_of_float(x: Array) -> Array:

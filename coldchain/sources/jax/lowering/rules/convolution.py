@@ -59,8 +59,11 @@ class Axis:
         return replace(self, low=0, high=0, spacing=1)
 
 
-def sliding(taps: Shape, strides: Shape, padding: Sequence[Shape], spacings: Shape, dilations: Shape) -> list[Axis]:
-    settings = zip(taps, strides, padding, spacings, dilations, strict=True)
+def sliding(taps: Shape, params: dict[str, Any]) -> list[Axis]:
+    """From the parameters of a convolution, or of a reduction over windows."""
+    names = ("lhs_dilation", "rhs_dilation") if "lhs_dilation" in params else ("base_dilation", "window_dilation")
+    spacings, dilations = (params.get(name) or [1] * len(taps) for name in names)
+    settings = zip(taps, params["window_strides"], params["padding"], spacings, dilations, strict=True)
     return [Axis(size, stride, low, high, *gaps) for size, stride, (low, high), *gaps in settings]
 
 
@@ -76,8 +79,7 @@ def output_shape(image: Array, axes: Sequence[Axis], channels: compat.Dimension)
 def _conv(lhs: Array, rhs: Array, *, dimension_numbers: Any, preferred_element_type: Any, **params: Any) -> Array:
     (batch, channels, *space), (outputs, inputs, *kernel_space), result = dimension_numbers
     image, kernel = lhs.transpose(batch, *space, channels), rhs.transpose(*kernel_space, inputs, outputs)
-    settings = (params[name] for name in ("window_strides", "padding", "lhs_dilation", "rhs_dilation"))
-    axes = sliding(kernel.shape[:-2], *settings)
+    axes = sliding(kernel.shape[:-2], params)
     if (groups := params["batch_group_count"]) > 1:  # these become groups of channels
         image = jnp.moveaxis(image.reshape(groups, image.shape[0] // groups, *image.shape[1:]), 0, -2)
         image = image.reshape(*image.shape[:-2], groups * image.shape[-1])

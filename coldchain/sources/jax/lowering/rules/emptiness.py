@@ -5,6 +5,7 @@ a window does not fit. So such an axis is padded first, with what does not chang
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,9 +13,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from coldchain.sources.jax.lowering.dimensions import may_be_zero
-from coldchain.sources.jax.lowering.interpreter import Rule, Site
+from coldchain.sources.jax.lowering.interpreter import Rule
 from coldchain.sources.jax.lowering.program import Step
-from coldchain.sources.jax.lowering.rules.base import Array, highest, lowest, traced
+from coldchain.sources.jax.lowering.rules.base import Array, formula, highest, lowest
 from coldchain.sources.jax.lowering.rules.convolution import Axis, sliding
 
 NEUTRAL: dict[str, Callable[[Any], Any]] = {
@@ -29,16 +30,8 @@ NEUTRAL: dict[str, Callable[[Any], Any]] = {
 def protection(step: Step) -> Rule | None:
     """The rule for a step that might meet an empty axis."""
     if any(reduced_empty_axes(step)):
-        function = _reduce
-    elif unfitting_windows(step):
-        function = _slide
-    else:
-        return None
-
-    def rule(site: Site, *operands: Any, **_: Any) -> list[Any]:
-        return traced(site, lambda *arrays: function(site.step, *arrays), operands, {})
-
-    return rule
+        return formula(partial(_reduce, step))
+    return formula(partial(_slide, step)) if unfitting_windows(step) else None
 
 
 def reduced_empty_axes(step: Step) -> list[list[int]]:
@@ -56,17 +49,14 @@ def unfitting_windows(step: Step) -> dict[int, tuple[Axis, Any]]:
     if step.name == "conv_general_dilated":
         (_, _, *axes), (_, _, *kernel_axes), (_, _, *result_axes) = params["dimension_numbers"]
         taps = [step.operands[1].aval.shape[axis] for axis in kernel_axes]
-        windows = sliding(
-            taps, *(params[name] for name in ("window_strides", "padding", "lhs_dilation", "rhs_dilation"))
-        )
     elif step.name.startswith("reduce_window"):
         axes = result_axes = list(range(step.results[0].aval.ndim))
-        gaps = (params.get(name) or [1] * len(axes) for name in ("base_dilation", "window_dilation"))
-        windows = sliding(params["window_dimensions"], params["window_strides"], params["padding"], *gaps)
+        taps = params["window_dimensions"]
     else:
         return {}
     counts = [step.results[0].aval.shape[axis] for axis in result_axes]
-    return {axis: (window, n) for axis, window, n in zip(axes, windows, counts, strict=True) if may_be_zero(n)}
+    windows = zip(axes, sliding(taps, params), counts, strict=True)
+    return {axis: (window, count) for axis, window, count in windows if may_be_zero(count)}
 
 
 def _reduce(step: Step, *operands: Array) -> list[Array]:

@@ -131,8 +131,7 @@ def _gather(
 def _filled(x: Array, inside: Array, fill: Any) -> Array:
     if not jnp.issubdtype(x.dtype, np.inexact):
         fill = highest(x.dtype) if fill is None else fill
-        return jnp.where(inside, x, np.array(fill, x.dtype))
-    if fill is None or np.isnan(fill):  # cheaper than a select, which some runtimes first broadcast
+    elif fill is None or np.isnan(fill):  # cheaper than a select, which some runtimes first broadcast
         return x * jnp.where(inside, np.float32(1), np.float32(np.nan))
     return jnp.where(inside, x, np.array(fill, x.dtype))
 
@@ -194,9 +193,8 @@ def _set_or_apply(*operands: Array, update_jaxpr: Any, update_consts: Sequence[A
     if update_jaxpr is None or list(update_jaxpr.outvars) == list(update_jaxpr.invars[1:]):
         _, indices, updates = operands
         is_one = math.prod(indices.shape[:-1]) == 1 and not params["dimension_numbers"].operand_batching_dims
-        return (_set_one_window if is_one and updates.size != 0 else partial(_scatter, _combined(None)))(
-            *operands, **params
-        )
+        assign = _set_one_window if is_one and updates.size != 0 else partial(_scatter, _combined(None))
+        return assign(*operands, **params)
     function = elementwise_function(update_jaxpr, update_consts)
 
     def apply(table: Array, rows: Array, *_: Any) -> Array:

@@ -10,7 +10,7 @@ from jax import lax
 from coldchain.graph import ops
 from coldchain.graph.ir import Value
 from coldchain.sources.jax.lowering.interpreter import Rule, Site
-from coldchain.sources.jax.lowering.rules.arithmetic import COMPARISONS, multiplying
+from coldchain.sources.jax.lowering.rules.arithmetic import WHOLE_COMPARISONS, multiplying
 from coldchain.sources.jax.lowering.rules.base import INT_MIN, Array, formula, held, native, take
 
 
@@ -162,16 +162,13 @@ def _high_product(a: Array, b: Array) -> Array:
 
 
 INTEGER: dict[str, Rule] = {
-    **{name: _in_order(comparison) for name, comparison in COMPARISONS.items()},
+    **{name: _in_order(comparison) for name, comparison in WHOLE_COMPARISONS.items()},
     "abs": formula(lambda x: lax.max(x, -x)),
     "add": _wrapping(ops.add),
     "add_any": _wrapping(ops.add),
     "and": lambda site, a, b: _and(a, b),
     "clz": formula(_leading_zeros),
     "div": formula(_div),
-    "eq_to": _in_order("Equal"),
-    "le_to": _in_order("LessEqual"),
-    "lt_to": _in_order("Less"),
     "max": _in_order("Maximum"),
     "min": _in_order("Minimum"),
     "mul": multiplying(_wrapping(ops.mul)),

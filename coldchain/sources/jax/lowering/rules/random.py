@@ -21,7 +21,7 @@ PARITY = 0x1BD11BDA
 
 def _wrap(site: Site, words: Value, **_: Any) -> tuple[Value, ...]:
     count = words.shape[-1] or 0
-    return tuple(ops.gather(words, ops.const(index, "int32"), words.rank - 1) for index in range(count))
+    return tuple(ops.gather(words, ops.scalar(index), words.rank - 1) for index in range(count))
 
 
 def _unwrap(site: Site, key: tuple[Value, ...]) -> Value:

@@ -110,7 +110,7 @@ def _arg_extreme(op: str, x: Array, *, axes: Sequence[int], index_dtype: Any) ->
 
 
 def _cumsum(site: Site, x: Value, *, axis: int, reverse: bool) -> Value:
-    total = ops.emit("Cumsum", [x, ops.const(axis, "int32")], x.dtype, x.shape, exclusive=False, reverse=reverse)
+    total = ops.emit("Cumsum", [x, ops.scalar(axis)], x.dtype, x.shape, exclusive=False, reverse=reverse)
     return wrapped(total, site.result.dtype) if x.dtype == "int32" else total
 
 

@@ -12,7 +12,6 @@ from jax import lax
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Value
 from coldchain.sources.jax.lowering import compat, dtypes
-from coldchain.sources.jax.lowering.dimensions import as_value
 from coldchain.sources.jax.lowering.interpreter import Rule, Site
 from coldchain.sources.jax.lowering.rules.base import (
     Array,
@@ -50,12 +49,12 @@ def _iota(site: Site, *, dtype: Any, shape: Shape, dimension: int, **_: Any) -> 
         return traced(site, _counting, [], {"dtype": dtype, "shape": shape, "axis": dimension})
     (size,) = site.sizes(shape)
     if not isinstance(size, Value) and size <= LARGEST_CONSTANT_RANGE:
-        return ops.const(np.arange(size), "int32")
-    return ops.emit("Range", [as_value(0), as_value(size), as_value(1)], "int32", ops.shape_from([size]))
+        return ops.count(0, size)
+    return ops.emit("Range", [ops.scalar(0), ops.scalar(size), ops.scalar(1)], "int32", ops.shape_from([size]))
 
 
 def _size(site: Site, size: compat.Dimension) -> Value:
-    return ops.cast(as_value(*site.sizes([size])), dtypes.held_as(site.result.dtype))
+    return ops.cast(ops.scalar(*site.sizes([size])), dtypes.held_as(site.result.dtype))
 
 
 def _counting(*, dtype: Any, shape: Shape, axis: int) -> Array:

@@ -11,7 +11,6 @@ from jax.extend import core
 from coldchain.graph import ops
 from coldchain.graph.ir import Node, Value
 from coldchain.sources.jax.lowering import compat
-from coldchain.sources.jax.lowering.dimensions import as_value
 from coldchain.sources.jax.lowering.interpreter import Rule, Site
 from coldchain.sources.jax.lowering.rules.arithmetic import has_minus
 from coldchain.sources.jax.lowering.rules.base import Array, arange, column, in_jax, int32, take
@@ -25,7 +24,7 @@ def _largest(site: Site, x: Value, *, k: compat.Dimension) -> Value:
     """The positions of the k largest in each row."""
     count = site.sizes([k])
     shape = (*x.shape[:-1], *ops.shape_from(count))
-    return Node("TopKV2", [x, as_value(*count)], [(x.dtype, shape), ("int32", shape)], {"sorted": True}).outputs[1]
+    return Node("TopKV2", [x, ops.scalar(*count)], [(x.dtype, shape), ("int32", shape)], {"sorted": True}).outputs[1]
 
 
 def ranking(x: Array, k: compat.Dimension, descending: bool) -> Array:

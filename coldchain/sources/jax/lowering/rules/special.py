@@ -1,8 +1,7 @@
 """Transcendental and special functions, from the few that the runtimes have."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +9,7 @@ from jax import lax
 
 from coldchain.sources.jax.lowering import compat
 from coldchain.sources.jax.lowering.interpreter import Rule
+from coldchain.sources.jax.lowering.rules.arithmetic import horner, with_sign_of
 from coldchain.sources.jax.lowering.rules.base import Array, formula, op
 
 LOG_2 = math.log(2)
@@ -27,14 +27,6 @@ ERF_INV_TAIL = (
 )
 
 
-def _horner(x: Array, coefficients: Sequence[float]) -> Array:
-    return reduce(lambda total, coefficient: total * x + coefficient, coefficients)
-
-
-def _with_sign_of(x: Array, size: Array) -> Array:
-    return jnp.where(x < 0, -size, size)
-
-
 def _half_exp(x: Array) -> Array:
     """exp(x) / 2, also where exp(x) overflows."""
     root = jnp.exp(x / 2)
@@ -48,7 +40,7 @@ def _sinh(x: Array) -> Array:
 def _asinh(x: Array) -> Array:
     size = abs(x)
     moderate = jnp.log1p(size + size * size / (1 + jnp.sqrt(1 + size * size)))
-    return _with_sign_of(x, jnp.where(size > 1e9, jnp.log(size) + LOG_2, moderate))
+    return with_sign_of(x, jnp.where(size > 1e9, jnp.log(size) + LOG_2, moderate))
 
 
 def _acosh(x: Array) -> Array:
@@ -70,7 +62,7 @@ def _cospi(x: Array) -> Array:
 
 def _erf_inv(x: Array) -> Array:
     w = -jnp.log((1 - x) * (1 + x))
-    ratio = jnp.where(w < 5, _horner(w - 2.5, ERF_INV_CENTRE), _horner(jnp.sqrt(w) - 3, ERF_INV_TAIL))
+    ratio = jnp.where(w < 5, horner(w - 2.5, ERF_INV_CENTRE), horner(jnp.sqrt(w) - 3, ERF_INV_TAIL))
     return x * jnp.where(abs(x) == 1, np.inf, ratio)
 
 
@@ -79,7 +71,7 @@ def _lgamma(x: Array) -> Array:
     z = jnp.where(x < 0, 1 - x, x)
     small = z < SHIFT
     w = jnp.where(small, z + SHIFT, z)
-    series = _horner(1 / (w * w), [b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI[:3], 1)][::-1]) / w
+    series = horner(1 / (w * w), [b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI[:3], 1)][::-1]) / w
     # The factors that the shift adds are divided by w each, so that little is left to cancel.
     shifted = jnp.log(z) + jnp.log(math.prod((z + k) / w for k in range(1, SHIFT)) / w)
     logarithms = (z - 0.5) * jnp.log(w) - jnp.where(small, shifted, 0)
@@ -92,7 +84,7 @@ def _lgamma(x: Array) -> Array:
 def _digamma(x: Array) -> Array:
     z = jnp.where(x < 0, 1 - x, x)
     w = z + SHIFT
-    series = _horner(1 / (w * w), [b / (2 * k) for k, b in enumerate(BERNOULLI[:3], 1)][::-1]) / (w * w)
+    series = horner(1 / (w * w), [b / (2 * k) for k, b in enumerate(BERNOULLI[:3], 1)][::-1]) / (w * w)
     value = jnp.log(w) - 0.5 / w - series - sum(1 / (z + k) for k in range(SHIFT))
     value = jnp.where(x < 0, value - np.pi * _cospi(x) / _sinpi(x), value)
     return jnp.where((x <= 0) & (x == jnp.floor(x)), np.nan, value)
@@ -119,11 +111,11 @@ def _polygamma(n: Array, x: Array) -> Array:
 def _scaled_bessel(order: int, x: Array) -> Array:
     """exp(-|x|) I(x): the power series near zero, and Hankel's expansion beyond."""
     size = abs(x)
-    near = _horner(x * x / 64, [16**k / math.factorial(k) / math.factorial(k + order) for k in range(20)][::-1])
+    near = horner(x * x / 64, [16**k / math.factorial(k) / math.factorial(k + order) for k in range(20)][::-1])
     hankel = [math.prod(((2 * j - 1) ** 2 - 4 * order**2) / (8 * j) for j in range(1, k + 1)) for k in range(8)]
-    far = _horner(1 / size, hankel[::-1]) * lax.rsqrt(size) / math.sqrt(2 * np.pi)
+    far = horner(1 / size, hankel[::-1]) * lax.rsqrt(size) / math.sqrt(2 * np.pi)
     value = jnp.where(size < 10, near * jnp.exp(-size) * (size / 2) ** order, far)
-    return _with_sign_of(x, value) if order else value
+    return with_sign_of(x, value) if order else value
 
 
 def _as_jax_defines(function: Callable[..., Array]) -> Rule:
@@ -144,7 +136,7 @@ FLOAT: dict[str, Rule] = {
     "atanpi": formula(lambda x: lax.atan(x) / np.pi),
     "bessel_i0e": formula(lambda x: _scaled_bessel(0, x)),
     "bessel_i1e": formula(lambda x: _scaled_bessel(1, x)),
-    "cbrt": formula(lambda x: _with_sign_of(x, abs(x) ** (1 / 3))),
+    "cbrt": formula(lambda x: with_sign_of(x, abs(x) ** (1 / 3))),
     "cos": op("Cos"),
     "cosh": formula(lambda x: _half_exp(x) + _half_exp(-x)),
     "cospi": formula(_cospi),

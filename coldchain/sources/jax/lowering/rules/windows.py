@@ -33,9 +33,7 @@ class Sliding:
     """Windows over an array, seen as an image [batch, *space, channels] whose space is where they slide."""
 
     def __init__(self, shape: Shape, params: dict[str, Any]) -> None:
-        ones = [1] * len(shape)
-        spacings, dilations = (params.get(name) or ones for name in ("base_dilation", "window_dilation"))
-        every = sliding(params["window_dimensions"], params["window_strides"], params["padding"], spacings, dilations)
+        every = sliding(params["window_dimensions"], params)
         moving = [index for index, axis in enumerate(every) if axis != Axis()]
         first, end = (moving[0], moving[-1] + 1) if moving else (0, 0)
         self.axes = every[first:end]
