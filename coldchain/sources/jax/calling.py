@@ -82,7 +82,8 @@ class Entry:
             tensors = [tensor for tensor in tensors_of(self._variables) if tensor not in self._known]
             closed = jax.make_jaxpr(flat)([weights.abstract(tensor) for tensor in tensors], inputs)
         always = [False] * len(tensors) + [True] * len(inputs)
-        jaxpr, used = _pruned(closed, always)
+        live, used = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=always)
+        jaxpr = ClosedJaxpr(live, closed.consts)  # without what no output needs
         outputs = {name: _spec(aval, size_of) for name, aval in zip(output_names, closed.out_avals, strict=True)}
         needed = [tensor for tensor, is_used in zip(tensors, used, strict=False) if is_used]
         return TracedEntry(self, jaxpr, needed, Signature(inputs=self.inputs, outputs=outputs), doubts)
@@ -123,12 +124,6 @@ class Entry:
     def _arguments(self, inputs: Sequence[Any]) -> list[Any]:
         typed = (x.astype(dtype) if dtype == "bfloat16" else x for x, dtype in zip(inputs, self.dtypes, strict=True))
         return structure.nested_inputs(self.options.inputs, typed, self.model.input_classes(), self._as_fields)
-
-
-def _pruned(closed: Any, always: list[bool]) -> tuple[Any, list[bool]]:
-    """Without what no output needs, and which arguments are left."""
-    jaxpr, used = dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), instantiate=always)
-    return ClosedJaxpr(jaxpr, closed.consts), used
 
 
 def _stand_in(tensor: Tensor) -> Any:

@@ -22,7 +22,7 @@ from coldchain.sources.jax.calling import Entry, TracedEntry
 from coldchain.sources.jax.lowering.stablehlo import NeedsConstraintError
 from coldchain.sources.jax.matching import listed
 from coldchain.sources.jax.models import Function
-from coldchain.sources.jax.symbols import COMPARISON, in_own_words, inequalities, symbols, unproved_reshapes
+from coldchain.sources.jax.symbols import COMPARISON, in_own_words, inequalities, refusal, symbols, unproved_reshapes
 from coldchain.sources.sizes import Sizes
 from coldchain.sources.user_code import ModelCodeError
 
@@ -73,7 +73,7 @@ class _Search:
             return found
         first = self.samples[0]
         words = [word for word in first if self.failure_at(first | symbols([word], self.constraints))]
-        raise self.refusal(words or self._mentioned(complaint), failure, next(self._met(complaint), None))
+        raise self._refusal(words or self._mentioned(complaint), failure, next(self._met(complaint), None))
 
     @cached_property
     def samples(self) -> list[Sizes]:
@@ -123,7 +123,7 @@ class _Search:
                     break
             else:
                 if failures and all(sample[word] == common for sample in self.samples) and not self._is_tied(word):
-                    raise self.refusal([word], failures[0], None)
+                    raise self._refusal([word], failures[0], None)
         return [constraint for constraint in found if constraint not in self.constraints]
 
     def least_size(self, complaint: str, failure: ModelCodeError) -> list[str]:
@@ -144,18 +144,10 @@ class _Search:
         least = bounds(bisect_left(range(TINY), True, lo=2, key=helps))
         return [constraint for constraint in least if not constraint.endswith(" 1")]
 
-    def refusal(self, words: list[str], failure: ModelCodeError, constraint: str | None) -> ColdchainError:
-        fixed = ", ".join(f"{self.samples[0][word]} for {word}" for word in words)
-        fixes = [f"Give a fixed size in `inputs` ({fixed}), or rewrite that line so that it works for any size."]
-        if len(words) > 1:
-            fixes.append("If these always have the same size, give them the same word.")
-        if constraint:
-            fixes.append(f'Or, if the release only has to serve such sizes, add `constraints: ["{constraint}"]`.')
+    def _refusal(self, words: list[str], failure: ModelCodeError, constraint: str | None) -> ColdchainError:
         details = user_code.describe(failure.__cause__ or failure)
         details = re.sub(r"(?s)\nThis error arises for.*?(?=\n  \S+:\d+ in |$)", "", in_own_words(details))
-        return ColdchainError(
-            f"The model cannot be traced with a dynamic {' and '.join(words)}. {details}\n{' '.join(fixes)}"
-        )
+        return refusal(words, self.samples[0], details, "rewrite that line so that it works for any size", constraint)
 
     def _met(self, complaint: str) -> Iterator[str]:
         """The new inequalities that the complaint suggests and that all examples meet."""

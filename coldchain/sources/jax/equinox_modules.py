@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import equinox
@@ -80,10 +81,7 @@ class Equinox(Adapter):
         leaves = [own if saved is None else saved for saved, own in zip(variables, self.skeleton.leaves, strict=True)]
         built = equinox.nn.inference_mode(jax.tree.unflatten(self.skeleton.layout, leaves))
         module, state = built if isinstance(built, tuple) else (built, None)
-
-        def call(*inputs: Any) -> Any:
-            return self._call(module, state, inputs)
-
+        call = partial(self._call, module, state)
         if self.takes_one_row is not None:
             return (jax.vmap(call, axis_name="batch") if self.takes_one_row else call)(*arguments)
         try:
@@ -96,7 +94,7 @@ class Equinox(Adapter):
                 raise (whole if isinstance(whole, jax.errors.InconclusiveDimensionOperation) else as_rows) from None
         return result
 
-    def _call(self, module: Any, state: Any, inputs: Sequence[Any]) -> Any:
+    def _call(self, module: Any, state: Any, *inputs: Any) -> Any:
         self.method()
         method = getattr(module, self.use.method or "__call__")
         options = ({"key": jax.random.key(0)} if needs_key(method) else {}) | self.use.call_args

@@ -23,10 +23,7 @@ class Linen(Adapter):
 
         abstract = jax.eval_shape(initial, inputs)
         self.layouts = {name: jax.tree.structure(tree) for name, tree in abstract.items()}
-        wanted: matching.Wanted = {
-            name: {structure.path_of(keys): leaf.shape for keys, leaf in jax.tree.leaves_with_path(tree)}
-            for name, tree in abstract.items()
-        }
+        wanted: matching.Wanted = {name: structure.shapes_by_path(tree) for name, tree in abstract.items()}
         optional = wanted.keys() - LEARNED
         found = matching.match(self.use.saved, self.use.select, wanted, optional, self.use.uses_all_weights)
         return {name: list(leaves.values()) for name, leaves in found.items() if len(leaves) == len(wanted[name])}

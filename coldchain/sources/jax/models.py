@@ -59,12 +59,9 @@ def load(config: Config, saved: Tree, snapshot: Snapshot) -> dict[str, Adapter]:
         inherits = not (is_own and kind is Function)  # a module's method and arguments mean nothing to a function
         method = entry.method or (source.method if inherits else None)
         call_args = entry.call_args if entry.call_args is not None else source.call_args if inherits else {}
-        models[name] = kind(
-            target,
-            Use(
-                saved, source.select, method, call_args, uses_all_weights and not is_own, tuple(entry.inputs), reference
-            ),
-        )
+        uses_all = uses_all_weights and not is_own
+        use = Use(saved, source.select, method, call_args, uses_all, tuple(entry.inputs), reference)
+        models[name] = kind(target, use)
     return models
 
 

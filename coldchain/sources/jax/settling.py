@@ -18,7 +18,7 @@ from coldchain.sources.examples import making
 from coldchain.sources.jax.branches import Doubt
 from coldchain.sources.jax.calling import TracedEntry
 from coldchain.sources.jax.lowering import compat
-from coldchain.sources.jax.symbols import in_own_words, symbols
+from coldchain.sources.jax.symbols import in_own_words, refusal, symbols
 from coldchain.sources.sizes import Sizes
 from coldchain.sources.user_code import ModelCodeError
 from coldchain.store.arrays import Array, Arrays
@@ -41,12 +41,7 @@ class _Settling:
     ) -> None:
         self.program, self.entry, self.example = program, program.entry, example
         self.constraints, self.weight = constraints, weight
-        self.usual: Sizes = {
-            word: size
-            for name, spec in self.entry.inputs.items()
-            for word, size in zip(spec.shape or (), example[name].shape, strict=True)
-            if isinstance(word, str)
-        }
+        self.usual = sizes.found_in({name: example[name] for name in self.entry.inputs}, self.entry.inputs)
         self.agrees: dict[str, bool | None] = {}
 
     def run(self) -> None:
@@ -60,7 +55,7 @@ class _Settling:
             trials = list(islice(self._sizes_where(conditions), TRIALS))
             verdicts = [self._agrees_at(trial) for trial in trials]
             if False in verdicts:
-                raise self._refusal(path, place, trials[verdicts.index(False)])
+                raise self._refusal(path, conditions, place, trials[verdicts.index(False)])
             if True in verdicts:  # `a and b` only asks b where a holds
                 further = self._doubts_where(conditions, trials[verdicts.index(True)])
                 known = {*self.program.doubts, *path}
@@ -162,19 +157,12 @@ class _Settling:
         specs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in self.program.jaxpr.in_avals]
         return jax.jit(jax.export.export(jax.jit(compat.as_function(self.program.jaxpr)))(*specs).call)
 
-    def _refusal(self, path: list[Doubt], place: str, trial: Sizes) -> ColdchainError:
-        conditions = [in_own_words(str(doubt)) for doubt in path]
+    def _refusal(self, path: list[Doubt], conditions: list[str], place: str, trial: Sizes) -> ColdchainError:
+        where = " and ".join(conditions)
+        reason = f"It takes another path where {where}, and answers differently at {_spelled(trial)}.\n{place}"
         words = [word for word in self.usual if word in sizes.words(" ".join(conditions))]
-        fixed = ", ".join(f"{self.usual[word]} for {word}" for word in words)
-        fixes = [f"Give a fixed size in `inputs` ({fixed}), or make the choice with jnp.where."]
-        if len(words) > 1:
-            fixes.append("If these always have the same size, give them the same word.")
-        if constraint := self._avoiding(path) or (conditions[0] if "mod(" in conditions[0] else None):
-            fixes.append(f'Or, if the release only has to serve such sizes, add `constraints: ["{constraint}"]`.')
-        return ColdchainError(
-            f"The model cannot be traced with a dynamic {' and '.join(words)}. It takes another path where "
-            f"{' and '.join(conditions)}, and answers differently at {_spelled(trial)}.\n{place}\n{' '.join(fixes)}"
-        )
+        constraint = self._avoiding(path) or (conditions[0] if "mod(" in conditions[0] else None)
+        return refusal(words, self.usual, reason, "make the choice with jnp.where", constraint)
 
 
 def _varied(arrays: Arrays) -> Arrays:

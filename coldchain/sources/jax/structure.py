@@ -54,17 +54,19 @@ def named_outputs(result: Any, selection: dict[str, str] | None) -> dict[str, An
     is_unnamed = isinstance(result, list | tuple) and not hasattr(result, "_fields")
     paths = [(LONE_OUTPUT, *path) if is_unnamed or not path else path for path, _ in found]
     outputs = dict(zip(flat_names(paths), (leaf for _, leaf in found), strict=True))
-    for name in (selection or {}).values():
+    selection = selection or {name: name for name in outputs}
+    for name in selection.values():
         if name not in outputs:
             raise ConfigError(f"`outputs` asks for {name!r}, but the model's outputs are: {', '.join(outputs)}.")
-    return {
-        new: _as_array(old, outputs[old])
-        for new, old in (selection or dict(zip(outputs, outputs, strict=True))).items()
-    }
+    return {new: _as_array(old, outputs[old]) for new, old in selection.items()}
 
 
 def path_of(keys: Sequence[Any]) -> NamePath:
     return tuple(jax.tree_util.keystr([key], simple=True) for key in keys)
+
+
+def shapes_by_path(tree: Any) -> dict[NamePath, Any]:
+    return {path_of(keys): leaf.shape for keys, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def leaves(value: Any, path: NamePath = ()) -> Iterator[tuple[NamePath, Any]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from coldchain.core.errors import ConfigError
+from coldchain.core.errors import ColdchainError, ConfigError
 from coldchain.sources import sizes
 from coldchain.sources.jax.lowering.program import flatten
 
@@ -58,6 +58,19 @@ def unproved_reshapes(jaxpr: Any) -> str:
     shapes = ((step.operands[0].aval.shape, step.results[0].aval.shape) for step in reshapes)
     doubts = ((set(old) - set(new), set(new) - set(old)) for old, new in shapes if math.prod(old) != math.prod(new))
     return "; ".join(dict.fromkeys(f"{old} as {new}" for old, new in doubts))
+
+
+def refusal(words: list[str], usual: sizes.Sizes, reason: str, fix: str, constraint: str | None) -> ColdchainError:
+    """Why these dimensions cannot be dynamic, and each way out."""
+    fixed = ", ".join(f"{usual[word]} for {word}" for word in words)
+    fixes = [f"Give a fixed size in `inputs` ({fixed}), or {fix}."]
+    if len(words) > 1:
+        fixes.append("If these always have the same size, give them the same word.")
+    if constraint:
+        fixes.append(f'Or, if the release only has to serve such sizes, add `constraints: ["{constraint}"]`.')
+    return ColdchainError(
+        f"The model cannot be traced with a dynamic {' and '.join(words)}. {reason}\n{' '.join(fixes)}"
+    )
 
 
 def _plus(expression: str, number: int) -> str:

@@ -52,7 +52,7 @@ class Transformers(Adapter):
         if self.use.saved is None and self.target._is_initialized:
             return None
         self.shapes = unfreeze(self.target.params_shape_tree)
-        wanted = _shapes_by_path(self.shapes)
+        wanted = structure.shapes_by_path(self.shapes)
         saved = matching.selected(self.use.saved, self.use.select)
         if not isinstance(saved, dict) or not any(str(name).endswith(".weight") for name in saved):
             # Heads that this class lacks are no mistake.
@@ -60,7 +60,7 @@ class Transformers(Adapter):
             return list(found["params"].values())
         tensors = {name: tensor for name, tensor in saved.items() if isinstance(tensor, Tensor)}
         abstract = {name: weights.abstract(tensor) for name, tensor in tensors.items()}
-        if missing := wanted.keys() - _shapes_by_path(jax.eval_shape(self._from_pytorch, abstract)).keys():
+        if missing := wanted.keys() - structure.shapes_by_path(jax.eval_shape(self._from_pytorch, abstract)).keys():
             raise matching.mismatch({"missing": sorted(map("/".join, missing))})
         return tensors
 
@@ -69,7 +69,7 @@ class Transformers(Adapter):
         if isinstance(variables, dict):
             flat = jax.tree.leaves_with_path(self._from_pytorch(variables))
             converted = {structure.path_of(keys): leaf for keys, leaf in flat}
-            variables = [converted[path] for path in _shapes_by_path(self.shapes)]
+            variables = [converted[path] for path in structure.shapes_by_path(self.shapes)]
         if variables is not None:
             options["params"] = jax.tree.unflatten(jax.tree.structure(self.shapes), variables)
         if set(self.use.input_names) <= inspect.signature(method).parameters.keys():
@@ -80,7 +80,3 @@ class Transformers(Adapter):
         """The library's own renaming and transposing, which the trace records."""
         model = SimpleNamespace(params=self.shapes, base_model_prefix=self.target.base_model_prefix)
         return convert_pytorch_state_dict_to_flax(dict(tensors), model)
-
-
-def _shapes_by_path(tree: Any) -> matching.Shapes:
-    return {structure.path_of(keys): leaf.shape for keys, leaf in jax.tree.leaves_with_path(tree)}
