@@ -115,7 +115,7 @@ class _Source(Roller):
         found = sizes.found_in(inputs, specs)
         fix = "Give fewer calls in a row, or give the first state in the examples."
         for name, spec in specs.items():
-            wanted = [found[size] if isinstance(size, str) else size for size in spec.shape or ()]
+            wanted = sizes.shape_at(spec, found)
             if spec.shape is not None and list(inputs[name].shape) != wanted:
                 raise ColdchainError(
                     f"Rolled forward on its state, {entry} gets `{name}` of shape {list(inputs[name].shape)} where "

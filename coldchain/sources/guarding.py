@@ -12,7 +12,7 @@ from coldchain.sources import sizes
 
 
 def _op(name: str) -> Callable[..., Value]:
-    return lambda *operands: reduce(partial(ops.elementwise, name), map(_as_value, operands))
+    return lambda *operands: reduce(partial(ops.elementwise, name), map(ops.scalar, operands))
 
 
 IN_GRAPH: dict[object, Callable[..., Any]] = {
@@ -61,7 +61,3 @@ def check(graph: Graph, constraint: str, axes: Mapping[str, tuple[str, int]]) ->
     return checks.require(
         sizes.evaluate(constraint, size_of, IN_GRAPH), f"The model needs {constraint}, where {legend}."
     )
-
-
-def _as_value(size: ops.Size) -> Value:
-    return size if isinstance(size, Value) else ops.const(size, "int32")

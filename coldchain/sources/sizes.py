@@ -43,6 +43,10 @@ def found_in(arrays: Mapping[str, Any], specs: Mapping[str, TensorSpec]) -> Size
     return {word: size for word, size in axes if isinstance(word, str)}
 
 
+def shape_at(spec: TensorSpec, sizes: Mapping[str, int]) -> list[int]:
+    return [sizes[size] if isinstance(size, str) else size for size in spec.shape or ()]
+
+
 def fixed_in(signature: Signature, fixed: Mapping[str, int]) -> Signature:
     def specs(each: dict[str, TensorSpec]) -> dict[str, TensorSpec]:
         return {

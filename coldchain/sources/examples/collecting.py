@@ -93,7 +93,6 @@ class _Calls:
         self.inputs = {name: spec for name, spec in signature.inputs.items() if name not in fed}
         self.state = signature.inputs.keys() & set(fed)
         self.starts: list[int] = []  # the examples at which the state begins anew
-        self.outputs = signature.outputs
         self.batch = splitting.batch_dimension(signature)
         self.examples: list[Example] = []
         self.sizes: list[sizes.Sizes] = []
@@ -135,7 +134,7 @@ class _Calls:
     def _random_count(self, typical: sizes.Sizes) -> int:
         if self.state and self.inputs:
             return chaining.FEWEST_STEPS
-        shapes = [spec.shape for spec in self.outputs.values() if spec.shape is not None]
+        shapes = [spec.shape for spec in self.signature.outputs.values() if spec.shape is not None]
         counts = [math.prod(typical.get(n, 1) if isinstance(n, str) else n for n in shape) for shape in shapes]
         return 1 if not self.inputs else RANDOM_FOR_FEW if min(counts, default=0) < FEW_NUMBERS else RANDOM_EXAMPLES
 

@@ -94,22 +94,17 @@ def labelled(traced: Traced, reference: Reference, fixed: Sizes) -> tuple[Traced
     return kept, Reference(outputs=[answer for _, answer in pairs])
 
 
-def _sizes_of(arrays: Arrays, signature: Signature) -> Sizes:
-    pairs = (zip(signature.inputs[name].shape or (), array.shape, strict=False) for name, array in arrays.items())
-    return {word: size for each in pairs for word, size in each if isinstance(word, str)}
-
-
 def _pieces(
     example: Example, answer: Blob | None, traced: Traced, fixed: Sizes
 ) -> Iterator[tuple[Example, Blob | None]]:
     signature, arrays = traced.signatures[example.entry], read_arrays(example.inputs)
     if example.step:
         calls = read_rollout(example.step.rollout).calls[: example.step.index + 1]
-        seen = (_sizes_of(read_arrays(call.inputs), traced.signatures[call.entry]) for call in calls)
+        seen = (sizes.found_in(read_arrays(call.inputs), traced.signatures[call.entry].inputs) for call in calls)
         if all(fixed.get(word, size) == size for each in seen for word, size in each.items()):
             yield example, answer
         return
-    own = _sizes_of(arrays, signature)
+    own = sizes.found_in(arrays, signature.inputs)
     if not (changed := {word for word in own if fixed.get(word, own[word]) != own[word]}):
         yield example, answer
         return

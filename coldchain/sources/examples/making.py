@@ -4,7 +4,7 @@ import numpy as np
 
 from coldchain.core.errors import ColdchainError
 from coldchain.core.records import TensorSpec
-from coldchain.sources.sizes import Sizes
+from coldchain.sources.sizes import Sizes, shape_at
 from coldchain.store.arrays import Array, Arrays
 
 
@@ -18,7 +18,7 @@ def random(entry: str, inputs: dict[str, TensorSpec], sizes: Sizes, seed: int) -
                 f"The input {name!r} of {entry} is {what}, and random values would not be valid for it. "
                 f"Give real examples: save them with numpy.savez('examples.npz', {name}=...), and set `examples`."
             )
-        parts = generator.standard_normal((2, *_shape(spec, sizes)), np.float32)
+        parts = generator.standard_normal((2, *shape_at(spec, sizes)), np.float32)
         arrays[name] = np.asarray(parts[0] + 1j * parts[1] if "complex" in spec.dtype else parts[0], spec.dtype)
     return arrays
 
@@ -27,7 +27,7 @@ def resized(arrays: Arrays, inputs: dict[str, TensorSpec], sizes: Sizes) -> Arra
     """Cropped where a dimension shrinks, and repeated where it grows."""
     result = dict(arrays)
     for name, spec in inputs.items():
-        for axis, size in enumerate(_shape(spec, sizes)):
+        for axis, size in enumerate(shape_at(spec, sizes)):
             if size != result[name].shape[axis]:
                 result[name] = result[name].take(np.arange(size), axis, mode="wrap")
     return result
@@ -40,10 +40,6 @@ def probe(arrays: Arrays) -> Arrays:
     if any(not np.array_equal(varied[name], array) for name, array in arrays.items()):
         return varied
     return {name: _another(array) for name, array in arrays.items()}
-
-
-def _shape(spec: TensorSpec, sizes: Sizes) -> list[int]:
-    return [sizes[size] if isinstance(size, str) else size for size in spec.shape or ()]
 
 
 def _within_range(array: Array, generator: np.random.Generator) -> Array:

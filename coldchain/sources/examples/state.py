@@ -74,8 +74,7 @@ def zeros(signature: Signature, state: State, known: sizes.Sizes, constraints: S
 
 
 def sized(spec: TensorSpec, chosen: sizes.Sizes) -> TensorSpec:
-    shape = tuple(chosen[size] if isinstance(size, str) else size for size in spec.shape or ())
-    return TensorSpec(dtype=spec.dtype, shape=shape)
+    return TensorSpec(dtype=spec.dtype, shape=tuple(sizes.shape_at(spec, chosen)))
 
 
 def _require_fit(name: str, taken: TensorSpec, output: str, given: TensorSpec) -> None:
