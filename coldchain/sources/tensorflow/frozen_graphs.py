@@ -11,7 +11,7 @@ from coldchain.core.errors import ColdchainError
 from coldchain.graph.ir import DEFAULT_ENTRY, Node, Shape, Value
 from coldchain.sources.tensorflow import old_loops, refusals
 from coldchain.sources.tensorflow.binding import Request
-from coldchain.sources.tensorflow.inlining import VARIABLES, Inliner, in_order
+from coldchain.sources.tensorflow.inlining import VARIABLES, Inliner, in_full, in_order
 from coldchain.sources.tensorflow.opened import Inlined, OpenedSource, Startup
 from coldchain.sources.tensorflow.saved_models import FILLS
 from coldchain.store.arrays import Array, Arrays
@@ -23,8 +23,6 @@ MOST_LISTED = 8
 
 
 class OpenedGraphDef(OpenedSource):
-    ordered_inputs = False
-
     def __init__(self, path: Path, request: Request) -> None:
         self._name = path.name
         self._graph_def = _parsed(path)
@@ -39,9 +37,8 @@ class OpenedGraphDef(OpenedSource):
         return {name: self._type(name) for name in [*named, *sorted(n.name for n in needed if n.op == "Placeholder")]}
 
     def inline(self, signature: str, feeds: dict[str, Value]) -> Inlined:
-        inliner, names = Inliner(old_loops.as_functions(self._graph_def, self._graph)), self._outputs(signature)
-        results = inliner.run(feeds, names)
-        return Inlined(dict(zip(names, results, strict=True)), inliner.reached, inliner.checks)
+        inliner = Inliner(old_loops.as_functions(self._graph_def, self._graph))
+        return inliner.run(feeds, {name: name for name in self._outputs(signature)})
 
     def variable(self, name: str) -> tuple[str, Array]:
         raise ColdchainError(
@@ -50,14 +47,13 @@ class OpenedGraphDef(OpenedSource):
         )
 
     def startup(self, needed: list[Node]) -> Startup:
-        inliner = Inliner(self._graph_def)
-        inliner.run({}, [f"^{name}" for name in self._fills])
-        refusals.check_loading(inliner.reached)
-        return Startup([node for node in inliner.reached if node.op in FILLS])
+        reached = Inliner(self._graph_def).run({}, {}, self._fills).reached
+        refusals.check_loading(reached)
+        return Startup([node for node in reached if node.op in FILLS])
 
     def call(self, signature: str, inputs: Arrays) -> Arrays:
-        fetches = {name: _tensor(name) for name in self._outputs(signature)}
-        return run_session(self._session, fetches, {_tensor(name): array for name, array in inputs.items()})
+        fetches = {name: in_full(name) for name in self._outputs(signature)}
+        return run_session(self._session, fetches, {in_full(name): array for name, array in inputs.items()})
 
     def _outputs(self, signature: str) -> list[str]:
         if named := self._wishes[signature].outputs:
@@ -96,7 +92,7 @@ class OpenedGraphDef(OpenedSource):
         return (index or "0") in map(str, range(count))
 
     def _type(self, name: str) -> tuple[str, Shape | None]:
-        tensor = self._graph.get_tensor_by_name(_tensor(name))
+        tensor = self._graph.get_tensor_by_name(in_full(name))
         is_open = tensor.shape.rank == 0 and self._graph_def.versions.producer <= LAST_WITHOUT_SCALARS
         shape = None if is_open or tensor.shape.rank is None else tuple(tensor.shape.as_list())
         return tensor.dtype.base_dtype.name, shape
@@ -143,7 +139,3 @@ def _parsed(path: Path) -> Any:
 def _is_left_over(op: Any) -> bool:
     """Assertions, and TensorFlow 1's branches and loops, leave flags and counters that nothing reads."""
     return "AssertGuard" in op.name or op.type == "Exit" or (op.type == "Identity" and op.inputs[0].op.type == "Switch")
-
-
-def _tensor(name: str) -> str:
-    return name if ":" in name else f"{name}:0"

@@ -15,6 +15,7 @@ from coldchain.graph import constants, ops
 from coldchain.graph.ir import Graph, Node, Value
 from coldchain.graph.table import CONTROL_FLOW, LEAVES
 from coldchain.sources.tensorflow import assertions
+from coldchain.sources.tensorflow.opened import Inlined
 from coldchain.tensorflow import attributes
 from coldchain.tensorflow.private import op_def_registry
 
@@ -48,17 +49,19 @@ class Inliner:
         self.reached: list[Node] = []  # every op that would run, whether or not a result needs it
         self.checks: list[Node] = []  # of the graph or function that is being walked
 
-    def run(self, feeds: Mapping[str, Value], fetches: Sequence[str]) -> list[Value]:
-        """As `Session.run`. A fetch that starts with ^ names an op to run, and has no result."""
-        return self._walk(self._top, feeds, fetches)
+    def run(self, feeds: Mapping[str, Value], outputs: Mapping[str, str], effects: Iterable[str] = ()) -> Inlined:
+        """As `Session.run`. `outputs` are the tensors that are wanted, by name, and `effects` further ops to run."""
+        results = self._walk(self._top, feeds, [*outputs.values(), *(f"^{effect}" for effect in effects)])
+        return Inlined(dict(zip(outputs, results, strict=True)), self.reached, self.checks)
 
     def _walk(self, node_defs: Mapping[str, Any], feeds: Mapping[str, Value], fetches: Sequence[str]) -> list[Value]:
-        fed = {_in_full(tensor): value for tensor, value in feeds.items()}
+        """A fetch that starts with ^ names an op to run, and has no result."""
+        fed = {in_full(tensor): value for tensor, value in feeds.items()}
         values: dict[str, Value | None] = {}
         not_taken: set[str] = set()
 
         def value(tensor: str) -> Value | None:
-            return fed.get(_in_full(tensor)) or values.get(_in_full(tensor))
+            return fed.get(in_full(tensor)) or values.get(in_full(tensor))
 
         for node_def in in_order(node_defs, fed, fetches):
             operands = [value(tensor) for tensor in node_def.input if not tensor.startswith("^")]
@@ -206,10 +209,10 @@ def _plain_node(op: str, node_def: Any, operands: list[Value]) -> Node:
 
 def in_order(node_defs: Mapping[str, Any], feeds: Iterable[str], fetches: Sequence[str]) -> Iterable[Any]:
     """Each node after its inputs, but for the way back in a TensorFlow 1 loop."""
-    fed = set(map(_in_full, feeds))
+    fed = set(map(in_full, feeds))
 
     def producers(tensors: Iterable[str]) -> list[tuple[str, bool]]:
-        names = (tensor.lstrip("^").partition(":")[0] for tensor in tensors if _in_full(tensor.lstrip("^")) not in fed)
+        names = (tensor.lstrip("^").partition(":")[0] for tensor in tensors if in_full(tensor.lstrip("^")) not in fed)
         return [(name, False) for name in names][::-1]
 
     seen: set[str] = set()
@@ -223,7 +226,7 @@ def in_order(node_defs: Mapping[str, Any], feeds: Iterable[str], fetches: Sequen
             stack += [(name, True), *producers(node_defs[name].input)]
 
 
-def _in_full(tensor: str) -> str:
+def in_full(tensor: str) -> str:
     return tensor if ":" in tensor else f"{tensor}:0"
 
 

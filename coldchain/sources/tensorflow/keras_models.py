@@ -55,11 +55,11 @@ class OpenedKerasModel(OpenedSource):
         outputs = function.structured_outputs
         if composite := [name for name, output in outputs.items() if not isinstance(output, tf.TensorSpec | tf.Tensor)]:
             raise UnsupportedError(f"The output {', '.join(composite)} is sparse or ragged. Make it dense.")
-        inliner = Inliner(function.graph.as_graph_def())
-        effects = [f"^{op.name}" for op in function.graph.control_outputs]
-        results = inliner.run(fed, [*(tensor.name for tensor in function.outputs), *sorted(effects)])
-        by_name = dict(zip(sorted(outputs), results, strict=True))  # TensorFlow flattens a dict by key
-        return Inlined({name: by_name[name] for name in outputs}, inliner.reached, inliner.checks)
+        tensors = (tensor.name for tensor in function.outputs)
+        by_name = dict(zip(sorted(outputs), tensors, strict=True))  # TensorFlow flattens a dict by key
+        effects = sorted(op.name for op in function.graph.control_outputs)
+        inlined = Inliner(function.graph.as_graph_def()).run(fed, by_name, effects)
+        return Inlined({name: inlined.outputs[name] for name in outputs}, inlined.reached, inlined.checks)
 
     def variable(self, name: str) -> tuple[str, Array]:
         variable = self._variables[name]

@@ -28,7 +28,7 @@ class Startup:
 
 
 class OpenedSource(ABC):
-    ordered_inputs: ClassVar[bool]
+    ordered_inputs: ClassVar[bool] = False
     signatures: list[str]
     state: dict[str, str] = {}  # variables that it changes, which have become inputs, and the outputs that feed them
 

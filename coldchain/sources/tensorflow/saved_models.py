@@ -29,8 +29,6 @@ FILLS = ("InitializeTableV2", "InitializeTableFromTextFileV2", "LookupTableImpor
 
 
 class OpenedSavedModel(OpenedSource):
-    ordered_inputs = False
-
     def __init__(self, path: Path) -> None:
         self._folder = path
         self._meta_graph = reading.serving_graph(path)
@@ -47,11 +45,10 @@ class OpenedSavedModel(OpenedSource):
         return {name: reading.type_of(info) for name, info in sorted(found.inputs.items())}
 
     def inline(self, signature: str, feeds: dict[str, Value]) -> Inlined:
-        found, inliner = self._signature_defs[signature], Inliner(self._meta_graph.graph_def)
-        names = sorted(found.outputs, key=_numbers_in_order)
+        found = self._signature_defs[signature]
         fed = {found.inputs[name].name: value for name, value in feeds.items()}
-        results = inliner.run(fed, [found.outputs[name].name for name in names])
-        return Inlined(dict(zip(names, results, strict=True)), inliner.reached, inliner.checks)
+        outputs = {name: found.outputs[name].name for name in sorted(found.outputs, key=_numbers_in_order)}
+        return Inliner(self._meta_graph.graph_def).run(fed, outputs)
 
     def variable(self, name: str) -> tuple[str, Array]:
         source = self._assigned.get(self._stand_ins.get(name, name))
@@ -168,9 +165,7 @@ class OpenedSavedModel(OpenedSource):
         }
 
     def _reached_by(self, op: str | None, feeds: dict[str, Value]) -> list[Node]:
-        inliner = Inliner(self._meta_graph.graph_def)
-        inliner.run(feeds, [f"^{op}"] if op else [])
-        return inliner.reached
+        return Inliner(self._meta_graph.graph_def).run(feeds, {}, [op] if op else []).reached
 
 
 def _init_op(meta_graph: Any) -> str | None:
