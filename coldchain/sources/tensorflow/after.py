@@ -38,17 +38,14 @@ class AfterFrontend(Frontend):
         if any(example.step for example in whole.examples):
             raise UnsupportedError("`source.after` cannot cut a model with state. Save the later layers as a model.")
         rest = self._back(config, snapshot)
-        with _runnable(cutting.front(self._model(config, snapshot), scopes)) as front:
+        with _runnable(cutting.front(self._whole.model(config, snapshot), scopes)) as front:
             passed = [put_arrays(front.call(each.entry, read_arrays(each.inputs))) for each in whole.examples]
         examples = [each.model_copy(update={"inputs": new}) for each, new in zip(whole.examples, passed, strict=True)]
         signatures = {}
         for name, graph in rest.entries.items():
             pairs = [(old.inputs, new) for old, new in zip(whole.examples, passed, strict=True) if old.entry == name]
             calls = [(read_arrays(old), read_arrays(new)) for old, new in pairs]
-            types = {
-                key: TensorSpec(dtype=x.dtype, shape=binding.with_words(x.inferred_shape))
-                for key, x in graph.inputs.items()
-            }
+            types = {key: binding.spec_of(x.dtype, x.inferred_shape) for key, x in graph.inputs.items()}
             signatures[name] = _worded(types, whole.signatures[name], calls)
         words = {word for each in signatures.values() for word in sizes.dimensions(each.inputs.values())}
         constraints = [each for each in whole.constraints if words.issuperset(sizes.words(each))]
@@ -82,15 +79,10 @@ class AfterFrontend(Frontend):
 
         return cutting.text_scopes(self._back(config, snapshot))
 
-    def _model(self, config: Config, snapshot: Snapshot) -> Model:
-        from coldchain.graph import storage
-
-        return storage.load(self._whole.conversion(binding.request_of(config), snapshot).model)
-
     def _back(self, config: Config, snapshot: Snapshot) -> Model:
         from coldchain.sources.tensorflow import cutting
 
-        return cutting.back(self._model(config, snapshot), config.source.after or [])
+        return cutting.back(self._whole.model(config, snapshot), config.source.after or [])
 
     def _require_same_answers(self, config: Config, snapshot: Snapshot, whole: Traced, traced: Traced) -> None:
         from coldchain.core.differences import relative_error

@@ -52,9 +52,8 @@ def out_of_branches(node: Node, branches: Sequence[Graph]) -> tuple[Node, list[N
                     other.outputs[f"check_{len(inside)}"] = condition if other is branch else ops.const(True)
                 inside.append(check)
         branch.effects = []
-    node = _widened(node, [], len(inside))
-    results = node.outputs[len(node.outputs) - len(inside) :]
-    return node, [*outside, *map(checks.restated, inside, results)]
+    node, brought_out = _widened(node, [], inside)
+    return node, [*outside, *brought_out]
 
 
 def out_of_loop(node: Node) -> tuple[Node, list[Node]]:
@@ -65,10 +64,10 @@ def out_of_loop(node: Node) -> tuple[Node, list[Node]]:
         name = f"check_{number}"
         cond.inputs[name], body.inputs[name] = ops.placeholder("bool", ()), ops.placeholder("bool", ())
         body.outputs[name] = checks.all_of([body.inputs[name], check.inputs[0]])
-    node = _widened(node, [ops.const(True) for _ in inside], len(inside))
-    return node, list(map(checks.restated, inside, node.outputs[len(node.outputs) - len(inside) :]))
+    return _widened(node, [ops.const(True) for _ in inside], inside)
 
 
-def _widened(node: Node, operands: list[Value], flags: int) -> Node:
-    results = [*((value.dtype, value.inferred_shape) for value in node.outputs), *[("bool", ())] * flags]
-    return Node(node.op, [*node.inputs, *operands], results, node.attrs, node.name)
+def _widened(node: Node, operands: list[Value], inside: list[Node]) -> tuple[Node, list[Node]]:
+    results = [*((value.dtype, value.inferred_shape) for value in node.outputs), *[("bool", ())] * len(inside)]
+    wide = Node(node.op, [*node.inputs, *operands], results, node.attrs, node.name)
+    return wide, list(map(checks.restated, inside, wide.outputs[len(node.outputs) :]))

@@ -112,7 +112,7 @@ def bind_inputs(program: OpenedSource, signature: str, wishes: Wishes) -> dict[s
     bound = {}
     for name, (dtype, shape) in own.items():
         released = renamed.get(name, name)
-        spec = TensorSpec(dtype=dtype, shape=with_words(shape))
+        spec = spec_of(dtype, shape)
         declared = wishes.inputs.get(released)
         bound[released] = name, _narrowed(released, spec, declared) if declared else spec
     return bound
@@ -127,8 +127,8 @@ def bind_outputs(offered: Collection[str], wishes: Wishes) -> dict[str, str]:
     return chosen
 
 
-def with_words(shape: Shape | None) -> tuple[int | str, ...] | None:
-    return None if shape is None else tuple(UNNAMED if size is None else size for size in shape)
+def spec_of(dtype: str, shape: Shape | None) -> TensorSpec:
+    return TensorSpec(dtype=dtype, shape=shape and tuple(UNNAMED if size is None else size for size in shape))
 
 
 def name_dimensions(config: Config, entry: str, signature: Signature) -> Signature:

@@ -113,10 +113,7 @@ class _Entry:
             )
 
     def binding(self, shaped: Graph, needs: list[Need], unread: list[str]) -> Binding:
-        outputs = {
-            name: TensorSpec(dtype=value.dtype, shape=binding.with_words(value.inferred_shape))
-            for name, value in shaped.outputs.items()
-        }
+        outputs = {name: binding.spec_of(value.dtype, value.inferred_shape) for name, value in shaped.outputs.items()}
         return Binding(
             signature=Signature(inputs={name: spec for name, (_, spec) in self._inputs.items()}, outputs=outputs),
             source=self._source,

@@ -94,10 +94,14 @@ class TensorFlowFrontend(Frontend):
             return reference.reference(source, bindings, traced)
 
     def text_scopes(self, config: Config, snapshot: Snapshot) -> list[str]:
-        from coldchain.graph import storage
         from coldchain.sources.tensorflow import cutting
 
-        return cutting.text_scopes(storage.load(self.conversion(binding.request_of(config), snapshot).model))
+        return cutting.text_scopes(self.model(config, snapshot))
+
+    def model(self, config: Config, snapshot: Snapshot) -> Model:
+        from coldchain.graph import storage
+
+        return storage.load(self.conversion(binding.request_of(config), snapshot).model)
 
     def conversion(self, request: binding.Request, snapshot: Snapshot) -> Conversion:
         def convert() -> Conversion:

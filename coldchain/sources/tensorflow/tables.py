@@ -1,9 +1,10 @@
 """Lookup tables: only those that the entry points use are filled, and equal ones are filled once."""
 
 from collections import defaultdict
+from pathlib import Path
 
 from coldchain.core.errors import UnsupportedError
-from coldchain.core.records import Blob, digest_of
+from coldchain.core.records import Files, digest_of
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Model, Node, Value, in_order
 from coldchain.graph.table import LEAVES
@@ -26,14 +27,15 @@ def add_initializer(model: Model, startup: Startup) -> None:
             f"Nothing fills the lookup tables {', '.join(empty)} when the model is loaded. Export it again with "
             "the tables as attributes of the saved object, or with main_op=tf.compat.v1.tables_initializer()."
         )
-    files = _Assets(model, startup)
+    paths: dict[str, Value] = {}
     distinct: dict[str, Node] = {}
     for name, nodes in handles.items():
         fill = fills[name]
         needed = in_order([operand.node for operand in fill.inputs[1:]])
         refusals.check(f"The initializer of the table {name}", needed, needed)
         if "TextFile" in fill.op:
-            fill.inputs[1] = files.placeholder(name, fill.inputs[1])
+            asset = _add_asset(model.assets, name, startup.assets.get(fill.inputs[1]))
+            fill.inputs[1] = paths.setdefault(asset, ops.placeholder("string", (), asset))
         kept = distinct.setdefault(_contents(fill) or name, fill)
         table = kept.inputs[0].node
         if kept is fill:
@@ -43,29 +45,22 @@ def add_initializer(model: Model, startup: Startup) -> None:
             table.attrs |= {"shared_name": table.name, "use_node_name_sharing": True}
         for node in nodes:
             node.attrs, node.name = table.attrs, table.name
-    model.initializer = Graph(files.placeholders, {}, list(distinct.values()))
+    model.initializer = Graph(paths, {}, list(distinct.values()))
 
 
-class _Assets:
-    """Copies the files that tables read into the store. Files with the same bytes become one."""
-
-    def __init__(self, model: Model, startup: Startup) -> None:
-        self.placeholders: dict[str, Value] = {}
-        self._assets, self._paths = model.assets, startup.assets
-        self._names: dict[Blob, str] = {}
-
-    def placeholder(self, table: str, path: Value) -> Value:
-        file = self._paths.get(path)
-        if file is None:
-            raise UnsupportedError(
-                f"The table {table} is read from a file outside the SavedModel. Export it again with the file as a "
-                "tf.saved_model.Asset, or in `assets_collection`."
-            )
-        with file.open("rb") as stream:
-            blob = blobs.put_chunks(iter(lambda: stream.read(2**20), b""))
-        name = self._names.setdefault(blob, file.name if file.name not in self._assets else blob.digest)
-        self._assets[name] = blob
-        return self.placeholders.setdefault(name, ops.placeholder("string", (), name))
+def _add_asset(assets: Files, table: str, file: Path | None) -> str:
+    """Copies a table's file into the store, and gives its name. Files with the same bytes become one."""
+    if file is None:
+        raise UnsupportedError(
+            f"The table {table} is read from a file outside the SavedModel. Export it again with the file as a "
+            "tf.saved_model.Asset, or in `assets_collection`."
+        )
+    with file.open("rb") as stream:
+        blob = blobs.put_chunks(iter(lambda: stream.read(2**20), b""))
+    unused = blob.digest if file.name in assets else file.name
+    name = next((name for name in assets if assets[name] == blob), unused)
+    assets[name] = blob
+    return name
 
 
 def _contents(fill: Node) -> str | None:

@@ -61,8 +61,7 @@ def _constant_bytes(model: Model, quantizer: Quantizer) -> int:
     }
     sizes = {
         identity(value): (value.size or 0) * bits.get(value, 8 * np.dtype(value.dtype).itemsize) // 8
-        for root in model.roots()
-        for graph in root.graphs()
+        for graph in model.graphs()
         for value in constants.split(graph)[1]
         if value.dtype != "string" and (value.size or 0) >= MIN_SIZE
     }
