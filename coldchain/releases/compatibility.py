@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from itertools import combinations, islice, product
 
+from coldchain.core.records import Signature, TensorSpec
 from coldchain.releases import contents
 from coldchain.releases.destinations.base import Destination
-from coldchain.releases.manifest import Manifest, Signature, Tensor
+from coldchain.releases.manifest import Manifest
 from coldchain.sources import sizes
 from coldchain.store import blobs
 from coldchain.targets.registry import FORMATS
@@ -90,7 +91,7 @@ def _of_constraints(old: Manifest, new: Manifest, entry: str) -> Iterator[str]:
                 break
 
 
-def _fixed_sizes(tensor: Tensor) -> list[int | None] | None:
+def _fixed_sizes(tensor: TensorSpec) -> list[int | None] | None:
     return None if tensor.shape is None else [size if isinstance(size, int) else None for size in tensor.shape]
 
 
@@ -103,5 +104,5 @@ def _dynamic_axes(signature: Signature) -> dict[str, str]:
     }
 
 
-def text_of(tensor: Tensor) -> str:
+def text_of(tensor: TensorSpec) -> str:
     return f"{tensor.dtype}[{'...' if tensor.shape is None else ', '.join(map(str, tensor.shape))}]"

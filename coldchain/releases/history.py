@@ -5,15 +5,15 @@ the release that they had, and the next command finishes the change or replaces 
 """
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import AwareDatetime, StringConstraints, ValidationError
+from pydantic import AwareDatetime, ValidationError
 
 from coldchain.core.errors import ColdchainError
 from coldchain.core.records import Record
 from coldchain.releases.destinations.base import Destination, Document
+from coldchain.releases.manifest import ReleaseId
 
-ReleaseId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]+$")]
 Action = Literal["released", "uploaded", "rollback", "promote"]  # an uploaded release did not go live
 
 
@@ -49,8 +49,8 @@ class History(Record):
 
     @property
     def held(self) -> bool:
-        last = self._last("rollback", "promote")
-        return last is not None and last.action == "rollback"
+        moves = (event.action for event in reversed(self.events) if event.action in ("rollback", "promote"))
+        return next(moves, None) == "rollback"
 
     @property
     def newest(self) -> str | None:
@@ -72,9 +72,6 @@ class History(Record):
 
     def to_json(self) -> bytes:
         return self.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
-
-    def _last(self, *actions: Action) -> Event | None:
-        return next((event for event in reversed(self.events) if event.action in actions), None)
 
 
 class Pointer(Record):

@@ -25,13 +25,15 @@ from coldchain.core.records import (
     Measurement,
     Record,
     Sample,
+    Signature,
     Trial,
     Validated,
+    Verdict,
     digest_of,
 )
 from coldchain.core.redaction import redact
 from coldchain.core.versions import libraries
-from coldchain.store.rollouts import read_rollout
+from coldchain.store.rollouts import Decoding, read_rollout
 
 FORMAT_VERSION = 1
 ID_LENGTH = 12
@@ -44,6 +46,7 @@ def _within_its_folder(path: str) -> str:
     return path
 
 
+ReleaseId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]+$")]
 RelativePath = Annotated[str, AfterValidator(_within_its_folder)]
 
 
@@ -55,16 +58,6 @@ class Source(Record):
     own_error: float = 0.0  # a 16-bit source's distance from its own float32 evaluation
 
 
-class Tensor(Record):
-    dtype: str
-    shape: tuple[int | str, ...] | None
-
-
-class Signature(Record):
-    inputs: dict[str, Tensor]
-    outputs: dict[str, Tensor]
-
-
 class Examples(Record):
     by_origin: dict[str, int]  # given, random, continued, cropped or probe
     held_out: int  # seen by neither calibration nor the precision search
@@ -74,12 +67,6 @@ class Examples(Record):
 class File(Record):
     sha256: Digest
     size: NonNegativeInt
-
-
-class Gate(Record):
-    gate: str
-    passed: bool
-    detail: str
 
 
 class Layer(Record):
@@ -99,7 +86,7 @@ class Target(Record):
     max_error: float  # infinite for a target that is judged by `max_kl` alone
     max_kl: float | None = None
     measurements: list[Measurement]
-    gates: list[Gate]
+    gates: list[Verdict]
     kept_layers: list[str]  # at higher precision than `mode`
     worst_layers: list[Layer]
     trials: list[Trial]
@@ -122,13 +109,6 @@ class Target(Record):
         return self.format == "tfjs" or any(each.runtime in ("browser", "gpu") for each in self.measurements)
 
 
-class Decoding(Record):
-    entry: str
-    tokens: str
-    scores: str
-    position: str | None = None
-
-
 class State(Record):
     feeds: dict[str, str]  # each input, and the output that feeds it on the next call
     order: list[str]  # entry points that give the first state, and last the one that rolls it forward
@@ -138,7 +118,7 @@ class State(Record):
 
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
-    release: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]+$")]
+    release: ReleaseId
     name: str
     created: AwareDatetime
     source: Source
@@ -176,6 +156,7 @@ def build(config: Config, candidate: Candidate) -> Manifest:
     traced = candidate.traced
     targets = {name: _describe(target, config) for name, target in candidate.targets.items()}
     labelled = [(example.entry, example.inputs, example.labels) for example in traced.examples if example.labels]
+    origins = Counter("continued" if each.step and each.step.made_up else each.origin for each in traced.examples)
     assets = _listed(candidate.assets)
     return Manifest(
         release=release_id(_files_of(targets, assets)),
@@ -188,15 +169,10 @@ def build(config: Config, candidate: Candidate) -> Manifest:
             weight_bytes=traced.weight_bytes,
             own_error=candidate.reference.own_error,
         ),
-        signatures={name: Signature(**signature.model_dump()) for name, signature in traced.signatures.items()},
+        signatures=traced.signatures,
         constraints=traced.constraints,
         examples=Examples(
-            by_origin=dict(
-                Counter(
-                    "continued" if example.step and example.step.made_up else example.origin
-                    for example in traced.examples
-                )
-            ),
+            by_origin=dict(origins),
             held_out=sum(example.held_out for example in traced.examples),
             labelled=digest_of(labelled) if labelled else None,
         ),
@@ -252,7 +228,7 @@ def _state(examples: Sequence[Example]) -> State | None:
         feeds=rollout.state,
         order=list(dict.fromkeys(entries)),
         steps=entries.count(entries[-1]),
-        decoding=Decoding(**rollout.decoding.model_dump()) if rollout.decoding else None,
+        decoding=rollout.decoding,
     )
 
 
@@ -270,7 +246,7 @@ def _describe(target: Validated, config: Config) -> Target:
         max_error=target.max_error,
         max_kl=target.max_kl,
         measurements=target.measurements,
-        gates=[Gate(gate=each.gate, passed=each.passed, detail=redact(each.detail)) for each in target.verdicts],
+        gates=[each.model_copy(update={"detail": redact(each.detail)}) for each in target.verdicts],
         kept_layers=artifact.kept,
         worst_layers=[Layer(**layer.model_dump()) for layer in worst[:LISTED_LAYERS]],
         trials=artifact.trials,

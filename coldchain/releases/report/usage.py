@@ -1,9 +1,7 @@
 """What a target's snippets are made from."""
 
-from coldchain.core.records import Signature
 from coldchain.releases.manifest import Manifest
 from coldchain.sources import sizes
-from coldchain.store.rollouts import Decoding
 from coldchain.targets.snippets import Usage
 
 
@@ -12,16 +10,13 @@ def usage_of(manifest: Manifest, name: str, url: str) -> Usage:
     return Usage(
         release=url,
         target=name,
-        signatures={
-            entry: sizes.fixed_in(Signature(**each.model_dump()), target.sizes)
-            for entry, each in manifest.signatures.items()
-        },
+        signatures={entry: sizes.fixed_in(each, target.sizes) for entry, each in manifest.signatures.items()},
         shapes={entry: _shapes(manifest, entry, target.sizes) for entry in manifest.signatures},
         runtimes=[each.runtime for each in target.measurements],
         integer_io=target.integer_io,
         state=state.feeds if state else {},
         order=state.order if state else (),
-        decoding=Decoding(**state.decoding.model_dump()) if state and state.decoding else None,
+        decoding=state.decoding if state else None,
         steps=state.steps if state else 0,
     )
 
