@@ -47,16 +47,15 @@ def inspect(url: str) -> Inspection:
         entry = look_up(*open_url(url))
         if found := _manifest(entry):
             size = sum(target.size for target in found.targets.values())
-            signatures = {name: Signature.model_validate(each.model_dump()) for name, each in found.signatures.items()}
-            return Inspection(kind="release", size=size, signatures=signatures, release=found)
+            return Inspection(kind="release", size=size, signatures=found.signatures, release=found)
         snapshot = _fetch(url, entry)
     with fetching.opened(snapshot) as path, WorkerPool() as pool:
         if TENSORFLOW.files_at(path):
             return pool.call("tensorflow", _saved_model, snapshot, path)
         if _is_keras(path):
-            return pool.call("keras", _lone_graph, KerasFrontend(), snapshot, "Keras model")
+            return pool.call("keras", _attempted, KerasFrontend(), snapshot, "Keras model")
         if path.suffix in (".pb", ".pbtxt"):
-            return pool.call("tensorflow", _lone_graph, GraphDefFrontend(), snapshot, "frozen graph")
+            return pool.call("tensorflow", _attempted, GraphDefFrontend(), snapshot, "frozen graph")
         for format in FORMATS.values():
             if files := format.files_at(path):
                 return _converted(format, files)
@@ -92,15 +91,11 @@ def _manifest(entry: Entry) -> manifest.Manifest | None:
 def _is_keras(path: Path) -> bool:
     if path.is_dir():
         return (path / "config.json").exists() and any(path.glob("model.weights.*"))
-    head = _head(path)
+    with path.open("rb") as stream:
+        head = stream.read(64)
     return head.startswith(HDF5) or (
         head.startswith(b"PK") and head[30:].startswith((b"metadata.json", b"config.json"))
     )
-
-
-def _head(file: Path) -> bytes:
-    with file.open("rb") as stream:
-        return stream.read(64)
 
 
 def _checkpoint(path: Path, size: int) -> Inspection:
@@ -134,18 +129,18 @@ def _converted(format: Format[Any], files: dict[str, Path]) -> Inspection:
 def _saved_model(snapshot: Snapshot, folder: Path) -> Inspection:
     found = TENSORFLOW.describe(folder)
     main = sorted(found.signatures, key=lambda name: name != "serving_default")[:1]
-    try:
-        obstacles = _source(SavedModelFrontend(), snapshot, binding.Request(signatures=main), "SavedModel").obstacles
-    except ColdchainError as error:
-        obstacles = _everywhere(error)
+    obstacles = _attempted(SavedModelFrontend(), snapshot, "SavedModel", main).obstacles
     return Inspection(kind="SavedModel", size=snapshot.size, obstacles=obstacles, **vars(found))
 
 
-def _lone_graph(frontend: TensorFlowFrontend, snapshot: Snapshot, kind: str) -> Inspection:
+def _attempted(
+    frontend: TensorFlowFrontend, snapshot: Snapshot, kind: str, main: list[str] | None = None
+) -> Inspection:
+    """A source that cannot be converted stands in the way of every target."""
     try:
-        return _source(frontend, snapshot, binding.Request(), kind)
+        return _source(frontend, snapshot, binding.Request(signatures=main), kind)
     except ColdchainError as error:
-        return Inspection(kind=kind, size=snapshot.size, obstacles=_everywhere(error))
+        return Inspection(kind=kind, size=snapshot.size, obstacles={to: [str(error)] for to in (*FORMATS, BIGQUERY)})
 
 
 def _source(frontend: TensorFlowFrontend, snapshot: Snapshot, request: binding.Request, kind: str) -> Inspection:
@@ -188,10 +183,6 @@ def _refusal(attempt: Callable[[], None]) -> list[str]:
     except ColdchainError as error:
         return [str(error)]
     return []
-
-
-def _everywhere(error: ColdchainError) -> dict[str, list[str]]:
-    return {name: [str(error)] for name in (*FORMATS, BIGQUERY)}
 
 
 def _failures(verdicts: list[Verdict]) -> list[str]:

@@ -34,12 +34,8 @@ class Tally(Record):
     rows: int = 0
     failure: str | None = None
 
-    @property
-    def share(self) -> float:
-        return self.correct / self.rows
-
     def __str__(self) -> str:
-        return f"{self.correct} of {self.rows} rows ({self.share:.1%})"
+        return f"{self.correct} of {self.rows} rows ({self.correct / self.rows:.1%})"
 
 
 def compared_with_live(pool: WorkerPool, config: Config, candidate: Candidate) -> Candidate:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from coldchain.config.layering import SUFFIXES
 from coldchain.config.loading import load
 from coldchain.core.errors import ColdchainError, ConfigError, explain
 from coldchain.core.records import Blob
@@ -27,9 +28,9 @@ DEEPEST = 2  # a target's file, below its release
 
 def locate(place: str, overrides: Sequence[str]) -> str:
     """Where a config publishes its model. Any other place stays as it is."""
-    if Path(place).suffix.lower() not in (".yaml", ".yml"):
+    if Path(place).suffix.lower() not in SUFFIXES:
         return place
-    config = load(Path(place), list(overrides))
+    config = load(Path(place), overrides)
     if config.publish is None:
         raise ConfigError(f"{place} has no destination, so it has no release. Add `publish: {{to: PATH_OR_URL}}`.")
     return f"{config.publish.to.rstrip('/')}/{config.name}"

@@ -5,7 +5,6 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import NamedTuple
 
 from coldchain.config.schema import Config
 from coldchain.core.errors import TransientError
@@ -19,20 +18,16 @@ from coldchain.releases.warehouse.imports import imports_of, models_of, possible
 ROUNDS = 8  # of losing a race to another publisher, each of which has then made progress
 
 
-class Switch(NamedTuple):
-    history: History
-    before: str | None  # the release that readers got
-
-
 def switch(
     config: Config,
     destination: Destination,
     decide: Callable[[History, str | None], History],
     uploaded: Manifest | None = None,
-) -> Switch:
+) -> tuple[History, str | None]:
     """Apply `decide` to the history and the served release, and make everything follow its answer.
 
     Any release but the one just `uploaded` is checked to be whole before it goes live.
+    Returns the new history, and the release that readers got before.
     """
     for lost in range(ROUNDS):
         served, _ = read_pointer(destination)
@@ -55,7 +50,7 @@ def switch(
                 _follow_pointer(config, destination)
             raise
         _follow_pointer(config, destination)
-        return Switch(history, served)
+        return history, served
     raise _busy(destination)
 
 

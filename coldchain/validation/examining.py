@@ -1,12 +1,11 @@
 """The questions that are put to a target's files, inside a worker, without running them."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from coldchain.core.records import Example, Signature, StoredModel, Verdict
+from coldchain.core.records import Example, StoredModel, Verdict
 from coldchain.graph import storage
 from coldchain.store.arrays import read_arrays
-from coldchain.targets.options import Target, WarehouseTarget
+from coldchain.targets.options import Target
 from coldchain.targets.registry import FORMATS
 
 
@@ -19,15 +18,3 @@ def examine(folder: Path, target: Target) -> tuple[list[Verdict], str]:
 
 def largest_tensors(folder: Path, target: Target, model: StoredModel, example: Example) -> list[tuple[str, int]]:
     return FORMATS[target.format].largest_tensors(folder, storage.load(model), read_arrays(example.inputs))
-
-
-def device_limits(folder: Path, target: Target, examples: Sequence[Example]) -> list[Verdict]:
-    return FORMATS[target.format].examine_limits(folder, examples)
-
-
-def warehouse_limits(
-    folder: Path, target: WarehouseTarget, signatures: dict[str, Signature], memory: int
-) -> list[Verdict]:
-    from coldchain.validation import bigquery_limits
-
-    return bigquery_limits.check(target.format, folder, signatures, memory)

@@ -3,7 +3,7 @@
 from coldchain.core.records import Artifact, Measurement, Optimized, Validated
 from coldchain.store import blobs
 from coldchain.targets.options import WarehouseTarget
-from coldchain.validation import examining, gates
+from coldchain.validation import bigquery_limits, examining, gates
 from coldchain.validation.observing import Observation
 from coldchain.validation.trials import TargetTester
 
@@ -22,12 +22,10 @@ def validate(name: str, tester: TargetTester, optimized: Optimized, artifact: Ar
             observations = [tester.judge(artifact.files, runtime) for runtime in tester.runtimes]
             verdicts += gates.judge(gates.Evidence(target, artifact, tester.budget, observations, largest_tensors))
         if tester.format.has_limits(target) and observations and observations[0].ran:
-            verdicts += pool.call("plain", examining.device_limits, folder, target, traced.examples)
+            verdicts += pool.call("plain", tester.format.examine_limits, folder, traced.examples)
         if isinstance(target, WarehouseTarget) and target.bigquery and observations and observations[0].ran:
-            memory = observations[0].memory
-            verdicts += pool.call(
-                tester.files_worker, examining.warehouse_limits, folder, target, traced.signatures, memory
-            )
+            arguments = target.format, folder, traced.signatures, observations[0].memory
+            verdicts += pool.call(tester.files_worker, bigquery_limits.check, *arguments)
     return Validated(
         name=name,
         format=target.format,

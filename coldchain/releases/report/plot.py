@@ -59,12 +59,15 @@ def size_against_error(manifest: Manifest, previous: Manifest | None) -> Plot | 
     low, high = math.floor(min(exponents) - 0.2), math.ceil(max(exponents) + 0.1)
     height = max(HEIGHT, LINE_HEIGHT * len(targets))
 
+    def x_of(size: int) -> float:
+        return round(100 * size / widest, 2)
+
     def y_of(exponent: float) -> float:
         return round(height * (high - exponent) / (high - low), 1)
 
     def point(size: int, error: float | None, what: str) -> Point:
         title = f"{what}: {size_text(size)}, error {error_text(error)}"
-        return Point(round(100 * size / widest, 2), y_of(_exponent(error or 0)), title)
+        return Point(x_of(size), y_of(_exponent(error or 0)), title)
 
     series = []
     for name, target in targets.items():
@@ -87,11 +90,9 @@ def size_against_error(manifest: Manifest, previous: Manifest | None) -> Plot | 
         )
     return Plot(
         height=height,
-        x_ticks=[
-            (round(100 * size / widest, 2), size_text(size).replace(".0 ", " ")) for size in range(0, widest, step)
-        ],
+        x_ticks=[(x_of(size), size_text(size).replace(".0 ", " ")) for size in range(0, widest, step)],
         y_ticks=[(y_of(power), error_text(10.0**power)) for power in range(low, high + 1)],
-        source_x=round(100 * manifest.source.weight_bytes / widest, 2) or None,
+        source_x=x_of(manifest.source.weight_bytes) or None,
         series=_with_labels_apart(series, height),
     )
 

@@ -25,10 +25,9 @@ class Import(NamedTuple):
 
 def models_of(config: Config) -> dict[str, bigquery_names.ModelName]:
     """By target."""
-    targets = config.targets.items()
     return {
         name: bigquery_names.parse(each.bigquery)
-        for name, each in targets
+        for name, each in config.targets.items()
         if isinstance(each, WarehouseTarget) and each.bigquery
     }
 
