@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 from prefect import flow, get_client, get_run_logger
 from prefect.artifacts import create_table_artifact
 from prefect.client.schemas.objects import WorkerStatus
-from prefect.context import FlowRunContext
 
 from coldchain.config import loading
 from coldchain.config.schema import Config
@@ -52,8 +51,7 @@ def _load(config: str, overrides: Sequence[str]) -> Config:
 
 def _requested() -> datetime | None:
     """When this run was asked for. What was wanted then may do harm later, so one that nothing served is refused."""
-    context = FlowRunContext.get()
-    if context is None or (run := context.flow_run) is None or run.expected_start_time is None:
+    if (run := ui.current_run()) is None or run.expected_start_time is None:
         return None
     late = datetime.now(UTC) - run.expected_start_time > PATIENCE
     if late or (run.work_pool_name and not _had_a_worker(run.work_pool_name, run.expected_start_time)):

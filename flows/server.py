@@ -17,6 +17,7 @@ from coldchain.store.home import home
 from coldchain.workers import system
 
 HOST = "127.0.0.1"
+SERVER = (sys.executable, "-P", "-m", "prefect", "server", "start")
 START_SECONDS = 300  # the first start builds the database
 STOP_SECONDS = 10
 
@@ -46,17 +47,7 @@ def _started(port: int) -> Iterator[str]:
     }
     with (folder / "server.log").open("wb") as log:
         server = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "prefect",
-                "server",
-                "start",
-                f"--host={HOST}",
-                f"--port={port}",
-                "--analytics-off",
-            ],
+            [*SERVER, f"--host={HOST}", f"--port={port}", "--analytics-off"],
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=log,

@@ -52,9 +52,13 @@ def orchestrated(flow: Flow[P, T]) -> Callable[P, T]:
     return on_server if url or FlowRunContext.get() or TaskRunContext.get() else flow.fn
 
 
+def current_run() -> FlowRun | None:
+    return context.flow_run if (context := FlowRunContext.get()) else None
+
+
 def run_name() -> str:
     """After the flow and the model, unless someone asked a deployment for this run: they may have named it."""
-    run = _flow_run()
+    run = current_run()
     if run and run.deployment_id and not run.auto_scheduled:
         return run.name
     return f"{flow_run.flow_name} {Path(flow_run.parameters['config']).stem}"
@@ -62,7 +66,7 @@ def run_name() -> str:
 
 def in_the_forms_words(message: str) -> str:
     """A deployment's run has a form, and none of the command line's options."""
-    if (run := _flow_run()) and run.deployment_id:
+    if (run := current_run()) and run.deployment_id:
         for option, field in FORM_WORDS.items():
             message = re.sub(option, field, message)
     return message
@@ -94,10 +98,6 @@ def attach_results(outcomes: Sequence[Outcome]) -> None:
                 _attach_report(outcome.report, _key(outcome.name, "report"))
 
 
-def _flow_run() -> FlowRun | None:
-    return context.flow_run if (context := FlowRunContext.get()) else None
-
-
 def _attach_report(location: str, key: str) -> None:
     if link := _link(location):
         create_link_artifact(link, location, key)
@@ -121,7 +121,7 @@ def _rows(outcome: Outcome) -> list[dict[str, Any]]:
             "target": target.name,
             "format": target.description,
             "size": size_text(target.size),
-            "error": "" if target.error is None else error_text(target.error),
+            "error": error_text(target.error, ""),
             "result": target.url or target.standing,
             "note": note,
         }

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
@@ -9,6 +10,12 @@ import typer
 
 from coldchain.cli import cache, check, init, inspect, preview, releases, run, schema, serve
 from coldchain.core.errors import ColdchainError, ConfigError
+from coldchain.core.redaction import redact
+
+COMMANDS: list[Callable[..., None]] = [
+    *(run.run, init.init, check.check, inspect.inspect, preview.preview, serve.serve),
+    *(releases.rollback, releases.promote, releases.releases, releases.diff, releases.verify, schema.schema),
+]
 
 app = typer.Typer(
     help="A checkpoint goes in; small, checked TF.js, TFLite and SavedModel releases come out.",
@@ -16,9 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (run, init, check, inspect, preview, serve, releases, schema):
-    for command in module.COMMANDS:
-        app.command()(command)
+for command in COMMANDS:
+    app.command()(command)
 app.add_typer(cache.app, name="cache")
 
 
@@ -30,7 +36,7 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def options(
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show what the libraries print.")] = False,
+    verbose: run.Verbose = False,
     _: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
 ) -> None:
     if verbose:
@@ -41,7 +47,5 @@ def main() -> None:
     try:
         app(prog_name="coldchain")
     except ColdchainError as error:
-        from coldchain.core.redaction import redact
-
         print(redact(str(error)), file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)

@@ -25,13 +25,9 @@ def check(configs: Configs, overrides: Overrides = None) -> None:
             except ConfigError as error:
                 findings, status = {"config": str(error)}, 2
             for subject, problem in findings.items():
-                typer.echo(
-                    f"  {typer.style('FAIL', fg='red') if problem else typer.style('ok  ', fg='green')} {subject}"
-                )
+                mark = typer.style("FAIL", fg="red") if problem else typer.style("ok  ", fg="green")
+                typer.echo(f"  {mark} {subject}")
                 if problem:
                     typer.echo(textwrap.indent(problem, " " * 7))
                     status = status or 1
     raise typer.Exit(status)
-
-
-COMMANDS = [check]

@@ -82,9 +82,8 @@ def show_errors(outcomes: Sequence[Outcome]) -> None:
 def _table(outcome: Outcome) -> Table:
     table = Table("target", "format", "size", "error", "where", box=None, header_style="dim")
     for target in outcome.targets:
-        error = "-" if target.error is None else error_text(target.error)
         where = target.url or target.standing
-        table.add_row(target.name, target.description, size_text(target.size), error, where)
+        table.add_row(target.name, target.description, size_text(target.size), error_text(target.error, "-"), where)
     return table
 
 

@@ -35,6 +35,3 @@ def init(
     for gap in gaps:
         print(f"Still to fill in: {gap}")
     print(f"{'Then' if gaps else 'Next'}: coldchain run {shlex.quote(str(output))}")
-
-
-COMMANDS = [init]

@@ -64,7 +64,7 @@ def _release(manifest: "Manifest") -> Iterator[str]:
     rows = [("target", "format", "quantized", "size", "error", "needs", "gates")]
     for name, target in manifest.targets.items():
         mode = f"{target.mode}, {len(target.kept_layers)} layers kept" if target.kept_layers else target.mode
-        error = "" if target.error is None else error_text(target.error)
+        error = error_text(target.error, "")
         failed = ", ".join(gate.gate for gate in target.gates if not gate.passed)
         verdict = f"failed {failed}" if failed else "passed"
         rows.append((name, target.format, mode, size_text(target.size), error, target.oldest_runtime, verdict))
@@ -107,6 +107,3 @@ def _section(title: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
     yield f"\n{title}"
     for row in rows:
         yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-
-
-COMMANDS = [inspect]

@@ -24,6 +24,3 @@ def preview(
     with suppress(KeyboardInterrupt), previewing.serving(previewing.locate(release, overrides or []), port) as url:
         print(f"Model:  {url}\nReport: {url}release/report.html\nPress Ctrl-C to stop.", flush=True)
         threading.Event().wait()
-
-
-COMMANDS = [preview]

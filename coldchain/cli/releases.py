@@ -109,6 +109,3 @@ def _targets(release: "Release") -> str:
     if release.manifest is None:
         return "its manifest is missing or damaged"
     return ", ".join(f"{name} {size_text(target.size)}" for name, target in release.manifest.targets.items())
-
-
-COMMANDS = [rollback, promote, releases, diff, verify]

@@ -24,6 +24,7 @@ Configs = Annotated[list[str], typer.Argument(metavar="CONFIG", help="YAML files
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change a config value for this run.")
 ]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show what the libraries print.")]
 
 
 def run(
@@ -35,7 +36,7 @@ def run(
     no_publish: Annotated[bool, typer.Option("--no-publish", help="Convert and validate only.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON, and nothing else.")] = False,
     dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = None,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show what the libraries print.")] = False,
+    verbose: Verbose = False,
 ) -> None:
     """Convert, validate and publish models."""
     if verbose:
@@ -101,6 +102,3 @@ def _release(
                 return error.outcomes
             except Exception as error:
                 return [failed(file, overrides, error) for file in files]
-
-
-COMMANDS = [run]

@@ -8,6 +8,3 @@ def schema() -> None:
     from coldchain.config.json_schema import json_schema
 
     print(json.dumps(json_schema(), indent=2))
-
-
-COMMANDS = [schema]

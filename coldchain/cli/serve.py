@@ -61,6 +61,3 @@ def _loadable(patterns: list[str], overrides: list[str]) -> "dict[Path, Config]"
     if not configs:
         raise ConfigError("There is no config to serve.")
     return configs
-
-
-COMMANDS = [serve]

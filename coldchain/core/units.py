@@ -15,8 +15,8 @@ def time_text(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
 
 
-def error_text(error: float | None) -> str:
+def error_text(error: float | None, absent: str = "not measured") -> str:
     """As one would write it for `max_error`. Percentages are kept for shares of rows."""
     if error is None:
-        return "not measured"
+        return absent
     return f"{error:.3g}" if math.isfinite(error) else "infinite"
