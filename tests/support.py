@@ -50,7 +50,7 @@ def write_model(model, runtime, folder, mode="none", calibration=(), effort=None
     format = format_of(runtime)
     model = optimized(model)
     target = format.options(format=format.name, quantize=mode, **options)
-    format.legalize_for(model, target)
+    format.legalize(model, target)
     stored = storage.save(model)
     with tempfile.TemporaryDirectory() as workspace:
         effort = bool(calibration) if effort is None else effort

@@ -1,7 +1,7 @@
 """The small immutable values that stages hand on and keep in the cache.
 
-Bytes stay in the store, and any `Blob` within a record is checked before a cached one is used. Measurements, trials,
-choices and samples also go into `manifest.json`, a stored format.
+Bytes stay in the store, and any `Blob` within a record is checked before a cached one is used. Signatures,
+measurements, verdicts, trials, choices and samples also go into `manifest.json`, a stored format.
 """
 
 import hashlib
@@ -184,11 +184,13 @@ class Choices(Record):
     """All that the precision search decides."""
 
     mode: str
-    integer_only: bool = False
+    integer_only: bool = False  # every activation too, whatever its range does to it
     clips: bool = False  # an integer-only model's ranges leave out rare peaks
     effort: int = 0  # of rounding: 1 scales channels, and 2 also rotates them and compensates errors
     thrift: int = 0  # 1: at 4 bits, a scale for each channel in place of blocks; 2: no factors or rotations either
-    bits: dict[str, int] = {}  # of the layers that have more than the mode's
+    bits: dict[
+        str, int
+    ] = {}  # of the layers that have more than the mode's. Each gets the next width that it can have.
     relaxed: dict[str, int] = {}  # 1: activations are rounded by their range on each call; 2: they stay float
 
 

@@ -12,6 +12,7 @@ results (`T`, `N`, `Tidx`, `DstT`, `output_shapes`, ...) are left out. Four ops 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -123,6 +124,10 @@ class Graph:
         """The inputs and all that the effects and then the outputs need, each node after its operands."""
         inputs, outputs = ([value.node for value in ends.values()] for ends in (self.inputs, self.outputs))
         return in_order([*inputs, *self.effects, *outputs])
+
+    def readers(self, nodes: Iterable[Node]) -> Counter[Value]:
+        """How often these nodes and the outputs use each value."""
+        return Counter([operand for node in nodes for operand in node.inputs] + [*self.outputs.values()])
 
     def graphs(self) -> Iterator[Graph]:
         """This graph and the functions within it, at any depth."""

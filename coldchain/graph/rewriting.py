@@ -107,7 +107,7 @@ def sweep(graph: Graph, rewrites: Sequence[Rewrite], tried: _Tried | None = None
         for op in rule.ops:
             by_op[op].append(rule.apply)
     nodes = graph.nodes()
-    uses = Counter([operand for node in nodes for operand in node.inputs] + [*graph.outputs.values()])
+    uses = graph.readers(nodes)
     pinned = {*graph.effects, *(each for node in nodes if node.after for each in (node, *node.after))}
     _uses.set(uses)
     replaced: dict[Value, Value] = {}

@@ -19,7 +19,7 @@ def ordered(graph: Graph, running: Sequence[Node]) -> list[Node]:
 
 def peak(graph: Graph, order: Sequence[Node]) -> int:
     """In elements. Weights do not count."""
-    readers, made = _readers(graph, order), set(order)
+    readers, made = graph.readers(order), set(order)
     alive = most = 0
     for node in order:
         alive += sum(map(_elements, node.outputs))
@@ -31,7 +31,7 @@ def peak(graph: Graph, order: Sequence[Node]) -> int:
 
 class _Freeing:
     def __init__(self, graph: Graph, nodes: Sequence[Node]) -> None:
-        self._readers, self._ends = _readers(graph, nodes), [value.node for value in graph.outputs.values()]
+        self._readers, self._ends = graph.readers(nodes), [value.node for value in graph.outputs.values()]
         self._users: dict[Value, list[Node]] = defaultdict(list)
         self._depth: dict[Node, int] = {}
         for node in nodes:
@@ -71,10 +71,6 @@ class _Freeing:
             return False
         freed = sum(_elements(x) for x, count in Counter(operands).items() if self._readers[x] == count)
         return freed >= sum(map(_elements, node.outputs))
-
-
-def _readers(graph: Graph, nodes: Sequence[Node]) -> Counter[Value]:
-    return Counter([*(x for node in nodes for x in node.inputs), *graph.outputs.values()])
 
 
 def _elements(x: Value) -> int:

@@ -83,7 +83,7 @@ def optimized(model: StoredModel) -> StoredModel:
 
 def legalize(bound: StoredModel, target: Target) -> StoredModel:
     model = storage.load(bound)
-    FORMATS[target.format].legalize_for(model, target)
+    FORMATS[target.format].legalize(model, target)
     return storage.save(model)
 
 

@@ -17,8 +17,7 @@ class Splicer:
     def __init__(self, model: Model, operators: Operators) -> None:
         self._graphs = [graph for root in model.entries.values() for graph in root.graphs()]
         self._operators = operators
-        self._readers = Counter(value for graph in self._graphs for value in graph.outputs.values())
-        self._readers.update(value for graph in self._graphs for node in graph.nodes() for value in node.inputs)
+        self._readers = sum((graph.readers(graph.nodes()) for graph in self._graphs), Counter[Value]())
         self._replaced: dict[Value, Value] = {}
 
     def add(self, transform: Transform, uses: list[Use]) -> None:

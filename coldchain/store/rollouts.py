@@ -11,7 +11,7 @@ from coldchain.store.arrays import Array, Arrays, read_arrays
 
 
 class Decoding(Record):
-    """The parts of a model that generates tokens."""
+    """The parts of a model that generates tokens. It also goes into `manifest.json`, a stored format."""
 
     entry: str
     tokens: str

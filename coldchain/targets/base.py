@@ -95,7 +95,7 @@ class Format(ABC, Generic[T]):
         """Refuse, before any heavy work, what is sure to fail. Runs in the flow's process."""
 
     @abstractmethod
-    def legalize(self, model: Model) -> None:
+    def legalize(self, model: Model, target: T | None = None) -> None:
         """Rewrite an optimized model in place, into the ops that the runtime has and runs fastest.
 
         Raises `UnsupportedError`, naming every op that is left over. Needs no TensorFlow.
@@ -106,11 +106,8 @@ class Format(ABC, Generic[T]):
         return None
 
     def variant(self, target: T) -> object:
-        """All that `legalize_for` reads of a target, as JSON values. None where `legalize` does the same."""
+        """All that `legalize` reads of a target, as JSON values. None where it does the same without one."""
         return None
-
-    def legalize_for(self, model: Model, target: T) -> None:
-        self.legalize(model)
 
     def integer_only(self, target: T) -> Literal["required", "preferred", "no"]:
         """Whether a calibrated mode is to be written with `Plan.integer_only`."""

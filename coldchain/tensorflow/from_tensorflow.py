@@ -1,6 +1,6 @@
 """A GraphDef as our graph, with the shapes that TensorFlow infers for it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,8 +24,15 @@ def read(exported: Exported) -> Graph:
         name, _, index = tensor.partition(":")
         return nodes[name].outputs[int(index or 0)]
 
-    for name in _in_order(node_defs, [*exported.inputs.values(), *exported.outputs.values(), *exported.effects]):
-        node_def = node_defs[name]
+    ends = [*exported.inputs.values(), *exported.outputs.values(), *exported.effects]
+    needed = list(in_order(node_defs, (), ends))
+    for name in (node_def.name for node_def in needed if node_def.op in ("NextIteration", "RefNextIteration")):
+        raise UnsupportedError(
+            f"{name} belongs to a TensorFlow 1 while loop. Call "
+            "tf.compat.v1.enable_control_flow_v2() before building the model, and export it again."
+        )
+    for node_def in needed:
+        name = node_def.name
         node = Node(
             node_def.op,
             [value(tensor) for tensor in node_def.input if not tensor.startswith("^")],
@@ -53,25 +60,27 @@ def _shape(tensor: Any) -> Shape | None:
     return None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
 
 
-def _in_order(node_defs: dict[str, Any], ends: Sequence[str]) -> list[str]:
-    def node_name(tensor: str) -> str:
-        return tensor.lstrip("^").partition(":")[0]
+def in_order(node_defs: Mapping[str, Any], feeds: Iterable[str], fetches: Sequence[str]) -> Iterable[Any]:
+    """Each node after its inputs, but for the way back in a TensorFlow 1 loop."""
+    fed = set(map(in_full, feeds))
 
-    done: dict[str, None] = {}
-    stack = [(node_name(tensor), False) for tensor in reversed(ends)]
+    def producers(tensors: Iterable[str]) -> list[tuple[str, bool]]:
+        names = (tensor.lstrip("^").partition(":")[0] for tensor in tensors if in_full(tensor.lstrip("^")) not in fed)
+        return [(name, False) for name in names][::-1]
+
+    seen: set[str] = set()
+    stack = producers(fetches)
     while stack:
-        name, operands_done = stack.pop()
-        if operands_done:
-            done[name] = None
-        elif node_defs[name].op in ("NextIteration", "RefNextIteration"):
-            raise UnsupportedError(
-                f"{name} belongs to a TensorFlow 1 while loop. Call "
-                "tf.compat.v1.enable_control_flow_v2() before building the model, and export it again."
-            )
-        elif name not in done:
-            stack.append((name, True))
-            stack.extend((node_name(tensor), False) for tensor in reversed(node_defs[name].input))
-    return list(done)
+        name, inputs_done = stack.pop()
+        if inputs_done:
+            yield node_defs[name]
+        elif name not in seen:
+            seen.add(name)
+            stack += [(name, True), *producers(node_defs[name].input)]
+
+
+def in_full(tensor: str) -> str:
+    return tensor if ":" in tensor else f"{tensor}:0"
 
 
 def _read_function(outer: Exported, caller: Node, name: str) -> Graph:

@@ -52,6 +52,6 @@ def calibrate(
 def _run(model: Model, format: Format[Any], runtime: str, work: Callable[[Runtime], T]) -> T:
     with scratch() as folder, closing(format.start(runtime)) as running:
         if model.entries:
-            format.write(model, format.options.model_validate({"format": format.name}), Plan(), folder)
+            format.write(model, format.options(format=format.name), Plan(), folder)
             running.load(folder)
         return work(running)

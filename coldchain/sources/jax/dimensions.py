@@ -15,12 +15,12 @@ from typing import Any
 
 from coldchain.config.schema import Config
 from coldchain.core.errors import ColdchainError
+from coldchain.core.units import listed
 from coldchain.sources import examples, sizes, user_code
 from coldchain.sources.first_config.code_search import EVALUATION_MODE
 from coldchain.sources.jax import branches, exports, positions, windows
 from coldchain.sources.jax.calling import Entry, TracedEntry
 from coldchain.sources.jax.lowering.stablehlo import NeedsConstraintError
-from coldchain.sources.jax.matching import listed
 from coldchain.sources.jax.models import Function
 from coldchain.sources.jax.symbols import COMPARISON, in_own_words, inequalities, refusal, symbols, unproved_reshapes
 from coldchain.sources.sizes import Sizes

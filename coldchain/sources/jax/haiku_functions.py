@@ -9,6 +9,7 @@ import jax
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from coldchain.core.errors import ColdchainError, ConfigError
+from coldchain.core.units import listed
 from coldchain.sources.checkpoints.tensors import Tensor, Tree, TreePath, leaves, map_leaves, tensors_of
 from coldchain.sources.jax import matching, weights
 from coldchain.sources.jax.adapter import Adapter
@@ -75,7 +76,7 @@ class Haiku(Adapter):
         ]
         if extra:
             raise ColdchainError(
-                f"The checkpoint has weights that the model does not use: {matching.listed(extra)}. Check source.model "
+                f"The checkpoint has weights that the model does not use: {listed(extra)}. Check source.model "
                 "and source.args. If they are meant to be unused, name a function that calls `apply` instead."
             )
 

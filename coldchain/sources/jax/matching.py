@@ -7,6 +7,7 @@ from typing import Any
 
 from coldchain.core import progress
 from coldchain.core.errors import ColdchainError
+from coldchain.core.units import listed
 from coldchain.sources.checkpoints.tensors import Tree, TreePath, leaves
 
 Shapes = dict[TreePath, tuple[int, ...] | None]
@@ -15,7 +16,6 @@ Wanted = dict[str, Shapes]
 
 BOXES = ((), ("value",), ("raw_value",))  # NNX variables and partitioned ones are saved with one more key
 OPTIMIZER_STATE = {"opt_state", "opt_states", "optimizer_state", "opt", "mu", "nu", "trace", "grads"}
-LISTED = 12
 
 
 def selected(tree: Tree, select: str | None) -> Tree:
@@ -186,8 +186,3 @@ def _selection(tree: Tree, select: str | None) -> TreePath:
 
 def parts(keys: Iterable[object]) -> TreePath:
     return tuple(part for key in keys for part in re.split(r"[./]", str(key)) if part)
-
-
-def listed(items: Iterable[str]) -> str:
-    texts = list(items)
-    return ", ".join(texts[:LISTED]) + (f" and {len(texts) - LISTED} more" if len(texts) > LISTED else "")

@@ -11,11 +11,12 @@ from coldchain.core.errors import ColdchainError
 from coldchain.graph.ir import DEFAULT_ENTRY, Node, Shape, Value
 from coldchain.sources.tensorflow import old_loops, refusals
 from coldchain.sources.tensorflow.binding import Request
-from coldchain.sources.tensorflow.inlining import VARIABLES, Inliner, in_full, in_order
+from coldchain.sources.tensorflow.inlining import VARIABLES, Inliner
 from coldchain.sources.tensorflow.opened import Inlined, OpenedSource, Startup
 from coldchain.sources.tensorflow.saved_models import FILLS
 from coldchain.store.arrays import Array, Arrays
 from coldchain.tensorflow.calling import own_words, plain_session, run_session
+from coldchain.tensorflow.from_tensorflow import in_full, in_order
 
 NEVER_OUTPUTS = ("Const", "Placeholder", "PlaceholderWithDefault", "HashTable", "HashTableV2", *VARIABLES)
 LAST_WITHOUT_SCALARS = 21  # up to this version of GraphDef, a placeholder's empty shape meant any shape

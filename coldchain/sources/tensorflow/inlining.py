@@ -17,6 +17,7 @@ from coldchain.graph.table import CONTROL_FLOW, LEAVES
 from coldchain.sources.tensorflow import assertions
 from coldchain.sources.tensorflow.opened import Inlined
 from coldchain.tensorflow import attributes
+from coldchain.tensorflow.from_tensorflow import in_full, in_order
 from coldchain.tensorflow.private import op_def_registry
 
 Results = Sequence[Value | None]
@@ -205,29 +206,6 @@ def _plain_node(op: str, node_def: Any, operands: list[Value]) -> Node:
     if op == "HashTableV2":
         node.name = shared_name(node_def)
     return node
-
-
-def in_order(node_defs: Mapping[str, Any], feeds: Iterable[str], fetches: Sequence[str]) -> Iterable[Any]:
-    """Each node after its inputs, but for the way back in a TensorFlow 1 loop."""
-    fed = set(map(in_full, feeds))
-
-    def producers(tensors: Iterable[str]) -> list[tuple[str, bool]]:
-        names = (tensor.lstrip("^").partition(":")[0] for tensor in tensors if in_full(tensor.lstrip("^")) not in fed)
-        return [(name, False) for name in names][::-1]
-
-    seen: set[str] = set()
-    stack = producers(fetches)
-    while stack:
-        name, inputs_done = stack.pop()
-        if inputs_done:
-            yield node_defs[name]
-        elif name not in seen:
-            seen.add(name)
-            stack += [(name, True), *producers(node_defs[name].input)]
-
-
-def in_full(tensor: str) -> str:
-    return tensor if ":" in tensor else f"{tensor}:0"
 
 
 def _unchanged(body: Any) -> list[int]:

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from coldchain.graph.ir import Graph
 from coldchain.graph.table import LOOPS
-from coldchain.sources.tensorflow.inlining import in_order
 from coldchain.tensorflow import attributes
+from coldchain.tensorflow.from_tensorflow import in_order
 
 
 def as_functions(graph_def: Any, graph: Any) -> Any:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from coldchain.core.errors import UnsupportedError
+from coldchain.core.units import listed
 from coldchain.graph.ir import Node
 from coldchain.graph.table import CONTROL_FLOW
 from coldchain.sources.tensorflow.inlining import SAVED
@@ -66,7 +67,7 @@ def check(what: str, reached: Iterable[Node], needed: Sequence[Node]) -> None:
             refused.add(node)
             faults.setdefault(fault, {})[_describe(node)] = None
     if faults:
-        lines = [f"\n  {_listed(list(nodes))} {does}. {fix}" for (does, fix), nodes in faults.items()]
+        lines = [f"\n  {listed(nodes, MOST_NAMED)} {does}. {fix}" for (does, fix), nodes in faults.items()]
         raise UnsupportedError(f"{what} cannot be frozen:{''.join(lines)}")
 
 
@@ -103,7 +104,3 @@ def _other_fault(node: Node) -> tuple[str, str] | None:
 def _describe(node: Node) -> str:
     changed = _variable_of(node)
     return f"{node.op} of `{changed}`" if changed else f"{node.op} at `{node.name}`"
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:MOST_NAMED]) + (f" and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else "")

@@ -46,7 +46,7 @@ class SavedModel(Format[SavedModelTarget]):
                     "Rename it under `inputs`."
                 )
 
-    def legalize(self, model: Model) -> None:
+    def legalize(self, model: Model, target: SavedModelTarget | None = None) -> None:
         from coldchain.targets.saved_model.legalizing import legalize
 
         legalize(model)

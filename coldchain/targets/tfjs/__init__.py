@@ -38,7 +38,7 @@ class TFJS(Format[TFJSTarget]):
 
         preflight.check(target, traced)
 
-    def legalize(self, model: Model) -> None:
+    def legalize(self, model: Model, target: TFJSTarget | None = None) -> None:
         from coldchain.targets.tfjs import legalizing
 
         legalizing.legalize(model)

@@ -44,13 +44,10 @@ class TFLite(Format[TFLiteTarget]):
     def variant(self, target: TFLiteTarget) -> object:
         return target.profile.model_dump(exclude_defaults=True) or None
 
-    def legalize(self, model: Model) -> None:
-        self.legalize_for(model, TFLiteTarget(format="tflite"))
-
-    def legalize_for(self, model: Model, target: TFLiteTarget) -> None:
+    def legalize(self, model: Model, target: TFLiteTarget | None = None) -> None:
         from coldchain.targets.tflite.legalizing import legalize
 
-        legalize(model, target.profile)
+        legalize(model, (target or TFLiteTarget(format="tflite")).profile)
 
     def usable_modes(self, target: TFLiteTarget) -> dict[str, int]:
         if target.profile.micro:

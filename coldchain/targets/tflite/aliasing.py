@@ -4,7 +4,6 @@ A reshape shares its operand's memory, and some kernels write over an operand th
 planner counts the readers of that operand and of the first tensor in its memory, but not of those in between.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 
 from coldchain.graph import ops
@@ -18,7 +17,7 @@ IN_PLACE = ("tfl.ADD", "tfl.SUB", "tfl.MUL", "tfl.DIV", "tfl.SOFTMAX", "tfl.DYNA
 
 def second_readers(graph: Graph, running: Sequence[Node]) -> list[Node]:
     """An op that nothing reads and that costs nothing, for each view of a shared tensor that would be written over."""
-    readers = Counter([*(x for node in running for x in node.inputs), *graph.outputs.values()])
+    readers = graph.readers(running)
     shared: set[Value] = set()
     for node in running:
         if node.op in VIEWS and (readers[node.inputs[0]] > 1 or node.inputs[0] in shared):

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from coldchain.core.units import listed
 from coldchain.targets.tflite import reading
 
 REFUSED = re.compile(r"not supported by GPU delegate:\n(.*?)\n(?:\d+|No) operations will run", re.DOTALL)
@@ -31,9 +32,7 @@ def explained(refused: dict[str, str], path: Path) -> str:
     file = reading.read(path)
     lines = ["The GPU delegate leaves these ops to the CPU:"]
     for op, reason in list(refused.items())[:SHOWN]:
-        places = _places(file, op)
-        more = f" and {len(places) - PLACES_SHOWN} more" if len(places) > PLACES_SHOWN else ""
-        lines.append(f"  {op} from {', '.join(places[:PLACES_SHOWN])}{more}: {reason}")
+        lines.append(f"  {op} from {listed(_places(file, op), PLACES_SHOWN)}: {reason}")
     subgraphs = [file.model.subgraphs[entry.subgraphIndex] for entry in file.model.signatureDefs or ()]
     ends = [graph.tensors[at] for graph in subgraphs for at in (*graph.inputs, *graph.outputs)]
     if high := [f"`{reading.text(end.name)}`" for end in ends if len(reading.shape(end)) > MAX_RANK]:

@@ -4,7 +4,6 @@ An op that has no integer kernel, or a tensor that no grid holds, stays float, a
 """
 
 import math
-from collections import Counter
 
 import numpy as np
 
@@ -51,7 +50,7 @@ class IntegerOnlyCopy(IntegerCopy):
 
     def _plan_grids(self, running: list[Node]) -> None:
         """What is only joined to others is computed on their common grid, and so is rounded once."""
-        uses = Counter([*(x for node in running for x in node.inputs), *self.original.outputs.values()])
+        uses = self.original.readers(running)
         for node in running:
             if node.op == "tfl.SOFTMAX" and (masked := node.inputs[0]).op == "tfl.SELECT_V2" and masked in self.masks:
                 scores = [self.ranges[x] for x in masked.node.inputs[1:] if x in self.ranges and x not in self.masks]

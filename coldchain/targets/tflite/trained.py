@@ -1,7 +1,5 @@
 """The grids that a quantization-aware model was trained on, which then stand in for calibrated ones."""
 
-from collections import Counter
-
 import numpy as np
 
 from coldchain.graph import constants, fake_quantizing, ops
@@ -39,7 +37,7 @@ def grid(node: Node) -> Grid:
 def grids(graph: Graph) -> dict[Value, Grid]:
     """For what each range gives, and for what only it reads: rounding that to the range is all that is left to do."""
     nodes = graph.nodes()
-    uses = Counter([*(x for node in nodes for x in node.inputs), *graph.outputs.values()])
+    uses = graph.readers(nodes)
     found: dict[Value, Grid] = {}
     shared: dict[tuple[float, float], Grid] = {}
     for node in reversed(nodes):
