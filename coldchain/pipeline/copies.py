@@ -46,8 +46,9 @@ class CopiesAhead:
             self._whole.popitem()[1].close()
 
     def _copy(self, blob: Blob, folder: Path) -> None:
-        """If anything is in the way, such as a folder that is not there yet, publishing copies the file itself."""
-        with suppress(OSError, ColdchainError), system.nameless_file(folder) as file:
+        """If anything is in the way, publishing copies the file itself, or says why it cannot."""
+        present = filter(os.path.isdir, (folder, *folder.parents))  # a first release's folder inherits from this
+        with suppress(OSError, ColdchainError), system.nameless_file(next(present)) as file:
             for chunk in blobs.checked_chunks(blob.digest):
                 if self._closed or len(self._whole) >= MOST_FILES:
                     return

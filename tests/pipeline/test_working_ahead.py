@@ -41,6 +41,7 @@ def test_a_copy_made_during_validation_is_published_only_if_that_passes(project,
 
     monkeypatch.setattr(CopiesAhead, "close", noting_close)
     assert project.run(ONE_TARGET).status == "released"
+    assert [copy.st_nlink for copy in copies] == [1]
     before = everything_in(project.releases)
 
     project.weights["head"] *= np.float32(2)
