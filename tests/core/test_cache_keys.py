@@ -42,10 +42,11 @@ def test_sources_that_convert_alike_are_each_asked_for_their_own_answers(fronten
     traced = Traced(digest=f"one {frontend.worker} conversion", signatures={}, examples=[], weight_bytes=0)
 
     def reference(fingerprint, answer):
-        pool = SimpleNamespace(call=lambda *_: Reference(outputs=[answer]), rest=lambda _: None)
+        pool = SimpleNamespace(rest=lambda _: None)
         run = SimpleNamespace(
             config=config_for("unused"), pool=pool, frontend=frontend, computed=set(), redoes=lambda *_: False
         )
+        run.in_source_worker = lambda *_: Reference(outputs=[answer])
         return run_source(run, Snapshot(fingerprint=fingerprint), traced).outputs
 
     first, second = blobs.put_bytes(b"first"), blobs.put_bytes(b"second")

@@ -10,6 +10,7 @@ from operations.project import Project
 
 from coldchain.core.errors import ColdchainError, ConfigError, GateError, TransientError
 from coldchain.core.records import Example
+from coldchain.pipeline.run import Run
 from coldchain.releases.operating import promote, rollback
 from coldchain.releases.publishing import publish
 from coldchain.releases.switching import mend
@@ -256,8 +257,9 @@ def test_a_job_whose_worker_was_killed_does_not_land_later(bucket, bigquery, the
         def interrupt(*_):
             raise KeyboardInterrupt
 
+        step = SimpleNamespace(config=config, run=Run(config), pool=SimpleNamespace(call=interrupt))
         with pytest.raises(KeyboardInterrupt):
-            publish_stage.body(SimpleNamespace(config=config, pool=SimpleNamespace(call=interrupt)), scaling(3))
+            publish_stage.body(step, scaling(3))
     bigquery.let_time_pass()
     assert releases_in(bigquery) == {NAMES["saved"]: live}
 
