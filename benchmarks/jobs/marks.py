@@ -1,13 +1,16 @@
 """All of `coldchain run`, validation and publishing included, against an official route that only converts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from benchmarks.bench import Bench, Job, examples_for, targets
 from benchmarks.measuring import MB, Measured
 from benchmarks.report import Row, cost, stage_rows
+from coldchain.store import blobs
 
+REPEATS = (1, 2, 3)  # of the runs that take only seconds, and so vary most with the machine's load
 SEEDED_BUDGET = 1.0  # seeded weights give nearly one answer to all inputs, so the default would start a search
 
 
@@ -51,13 +54,24 @@ def convert(
     yield mark.judge(job, ours, official)
     yield from stage_rows(job, ours)
     if again:
-        ours = bench.ours(config)
+        ours = median(bench.ours(config) for _ in REPEATS)
         yield again.judge(f"{job}, nothing changed", ours, official)
         yield from stage_rows(f"{job}, nothing changed", ours)
     if nightly:
-        ours = bench.ours(bench.write_config(bench.workload(name, seed=1).config(), wanted))
+        ours = median(new_checkpoint(bench, name, seed, wanted) for seed in REPEATS)
         yield nightly.judge(f"{job}, a new checkpoint", ours, official)
         yield from stage_rows(f"{job}, a new checkpoint", ours)
+
+
+def new_checkpoint(bench: Bench, name: str, seed: int, wanted: dict[str, Any]) -> Measured:
+    workload = bench.workload(name, seed)
+    blobs.sha256(workload.checkpoint)  # in the page cache, as it is when training has just written it
+    return bench.ours(bench.write_config(workload.config(), wanted))
+
+
+def median(runs: Iterable[Measured]) -> Measured:
+    ordered = sorted(runs, key=lambda run: run.seconds)
+    return ordered[len(ordered) // 2]
 
 
 def batch(bench: Bench) -> Iterator[Row]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from coldchain.config.schema import Config
 from coldchain.core import versions
-from coldchain.core.records import Converted, Snapshot, Traced, digest_of
+from coldchain.core.records import Converted, Reference, Snapshot, Traced, digest_of
 from coldchain.sources.frontends import frontend_for
 from coldchain.store import cache
 from coldchain.targets.registry import FORMATS
@@ -51,14 +51,19 @@ class HeadStart:
         job = config, snapshot, traced
         if "validate" not in config.stages and not cache.has(stage_key("convert", traced.digest), Converted):
             converting = beside(partial(self._call, CONVERT_TIMEOUT, stages.convert, *job))
-            answering = beside(
-                lambda: converting.result() and self._call(VALIDATE_TIMEOUT, self._frontend.reference, *job)
-            )
+            answering = beside(partial(self._answer, converting, *job))
             self._begun = {"convert": (job, converting), "reference": (job, answering)}
         formats = [(FORMATS[target.format], target) for target in config.targets.values()]
         light = (format.runtime_module for format, target in formats if not format.writes_with_tensorflow(target))
         pool.warm(*filter(None, light))
         return snapshot, traced
+
+    def _answer(self, converting: Future[Converted], *job: object) -> Reference:
+        converting.result()
+        reference = self._call(VALIDATE_TIMEOUT, self._frontend.reference, *job)
+        if self._frontend.worker == "jax":  # TensorFlow's worker has yet to freeze
+            self._pool.rest("jax")
+        return reference
 
     def _call(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
         deadline.set(time.monotonic() + seconds)
