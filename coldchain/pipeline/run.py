@@ -96,14 +96,18 @@ class Run:
         self.pool = self._shared.pool if self._shared else WorkerPool()
         self._width = os.cpu_count() or 1
         self._exits = ExitStack()
-        self.copies = self._exits.enter_context(closing(CopiesAhead(config, publishes)))
+        in_batch = (
+            self._shared and self._shared.admission
+        )  # which has no idle core, and many models' files to keep open
+        self.copies = self._exits.enter_context(closing(CopiesAhead(config, publishes and not in_batch)))
 
     def __enter__(self) -> Self:
         pruning.sweep_scratch()
         self._exits.enter_context(scratch())  # while it stands, pruning spares all that this run touches
         if not self._shared:
             self._exits.enter_context(self.pool)
-        start_workers(self.pool, self.config)
+        if not (self._shared and self._shared.head_start):  # which has started them, and may be done with some
+            start_workers(self.pool, self.config)
         return self
 
     def __exit__(self, *_: object) -> None:

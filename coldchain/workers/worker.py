@@ -79,7 +79,7 @@ class Worker:
         return system.held_memory(self._process.pid)
 
     def default_memory_cap(self) -> int:
-        return int(system.available_memory(held=system.held_memory(self._process.pid, alone=True)) * MEMORY_SHARE)
+        return int(system.available_memory(held=self.memory()) * MEMORY_SHARE)
 
     def kill(self) -> None:
         """End it with all that it started, such as Node."""

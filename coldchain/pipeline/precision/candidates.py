@@ -64,13 +64,9 @@ class Candidates:
         self._note(choices, artifact.size, seen)
         if seen.ran:
             hardest = seen.hardest(tester.budget)[: self._affordable(TRIAL_WORK, FEWEST_CASES, MOST_CASES)]
-            worst = tester.budget.used_by(summaries(hardest[:1]))
-            while (
-                self.is_large
-                and hardest[FEWEST_CASES:]
-                and tester.budget.used_by(summaries(hardest[-1:])) < EASY * worst
-            ):
-                hardest.pop()
+            if self.is_large:
+                shares = [tester.budget.used_by(summaries([score])) for score in hardest]
+                del hardest[max(FEWEST_CASES, sum(share >= EASY * max(shares) for share in shares)) :]
             self._sample = [tester.cases[score.example - 1] for score in hardest]
             on_sample, on_all = tester.budget.used_by(summaries(hardest)), seen.uses(tester.budget)
             self._bias = on_sample / on_all if 0 < on_all < math.inf and on_sample else 1.0
