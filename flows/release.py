@@ -25,7 +25,8 @@ from coldchain.core.records import (
 from coldchain.flows import ui
 from coldchain.pipeline import refusing, summary
 from coldchain.pipeline.outcome import Outcome
-from coldchain.pipeline.run import RerunFrom, Run, graph_worker
+from coldchain.pipeline.run import RerunFrom, Run
+from coldchain.pipeline.staffing import graph_worker, writes_with_tensorflow
 from coldchain.sources.examples import fixing
 from coldchain.targets.registry import FORMATS
 from coldchain.tasks.convert import convert
@@ -58,7 +59,7 @@ def build(run: Run) -> Candidate:
     answers = beside(lambda: _answers(run, snapshot, [traced, *views.values()]))
     frozen = freeze(run, converted)
     optimized = _optimized(run, snapshot, frozen, converted, traced, sizes)
-    if not run.writes_with_tensorflow:
+    if not writes_with_tensorflow(run.config):
         run.pool.rest(graph_worker(run.config))
 
     def ask_source(examples: list[Example]) -> Reference:

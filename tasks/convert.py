@@ -1,7 +1,6 @@
 from coldchain.core.records import Converted, Snapshot, Traced
-from coldchain.pipeline import stages
+from coldchain.pipeline import staffing, stages
 from coldchain.pipeline.head_start import CONVERT_TIMEOUT
-from coldchain.pipeline.run import graph_worker
 from coldchain.targets.registry import FORMATS
 from coldchain.tasks.stage import Step, stage
 from coldchain.validation.standard import require_outputs
@@ -17,8 +16,8 @@ def convert(step: Step, snapshot: Snapshot) -> tuple[Traced, Converted]:
         FORMATS[target.format].check(target, traced)
 
     def lower() -> Converted:
-        if step.run.writes_with_tensorflow:
-            step.pool.warm(graph_worker(config))
+        if staffing.writes_with_tensorflow(config):
+            staffing.start_graph_worker(step.pool, config)
         return step.run.in_source_worker(stages.convert, snapshot, traced)
 
     return traced, step.cached(traced.digest, Converted, lower)

@@ -1,6 +1,6 @@
 from coldchain.core.records import Converted, StoredModel
 from coldchain.pipeline import stages
-from coldchain.pipeline.run import graph_worker
+from coldchain.pipeline.staffing import graph_worker
 from coldchain.tasks.stage import Step, stage
 
 

@@ -1,6 +1,6 @@
 from coldchain.core.records import Converted, Optimized, StoredModel
 from coldchain.pipeline import stages
-from coldchain.pipeline.run import graph_worker
+from coldchain.pipeline.staffing import graph_worker
 from coldchain.sources.examples.fixing import InputShapes
 from coldchain.targets.options import Target
 from coldchain.targets.registry import FORMATS

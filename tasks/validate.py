@@ -1,7 +1,7 @@
 from coldchain.core.records import Artifact, Optimized, Reference, Snapshot, Traced, Validated
 from coldchain.pipeline import summary
 from coldchain.pipeline.head_start import VALIDATE_TIMEOUT
-from coldchain.pipeline.run import graph_worker
+from coldchain.pipeline.staffing import rest_source_worker
 from coldchain.tasks.stage import Step, stage
 from coldchain.validation import validating
 from coldchain.validation.trials import TargetTester
@@ -18,8 +18,7 @@ def run_source(step: Step, snapshot: Snapshot, traced: Traced) -> Reference:
         Reference,
         lambda: step.run.in_source_worker(frontend.reference, snapshot, traced),
     )
-    if frontend.worker != graph_worker(step.config):
-        step.pool.rest(frontend.worker)
+    rest_source_worker(step.pool, step.config)
     return reference
 
 

@@ -3,23 +3,20 @@
 import os
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Literal, Protocol, Self, TypeVar
 
 from coldchain.config.schema import STAGES, Config, Stage
-from coldchain.core import versions
-from coldchain.core.records import digest_of
+from coldchain.pipeline import staffing
 from coldchain.pipeline.copies import CopiesAhead
-from coldchain.pipeline.head_start import HeadStart, import_ahead
+from coldchain.pipeline.head_start import HeadStart
 from coldchain.pipeline.outcome import StageRun
 from coldchain.sources.frontends import frontend_for
 from coldchain.store import pruning
-from coldchain.store.home import home, scratch
-from coldchain.targets.registry import FORMATS
+from coldchain.store.home import scratch
 from coldchain.workers.admission import Admission, needed_for
 from coldchain.workers.pool import WorkerPool, beside
 
@@ -51,30 +48,11 @@ watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 shared_workers: ContextVar[SharedWorkers | None] = ContextVar("shared_workers", default=None)
 
 
-def start_workers(pool: WorkerPool, config: Config) -> None:
-    """TensorFlow starts at once for a model that is new here. New weights of a known one do not need it."""
-    pool.warm("plain", frontend_for(config.source).worker)
-    if not _built_before(config).exists():
-        pool.warm(graph_worker(config))
-
-
 def started_early(pool: WorkerPool, config: Config, alone: bool = True) -> SharedWorkers:
     """For a caller that has yet to import Prefect."""
-    start_workers(pool, config)
-    beside(lambda: pool.call("plain", import_ahead, config))
+    staffing.start(pool, config)
+    beside(lambda: pool.call("plain", staffing.import_ahead, config))
     return SharedWorkers(pool, head_start=HeadStart(pool, config) if alone else None)
-
-
-def _built_before(config: Config) -> Path:
-    """Only a hint: if the program has changed after all, freezing starts TensorFlow when it needs it."""
-    model = config.model_dump_json(include={"name": True, "inputs": True, "source": {"args", "method"}})
-    return home("store", "results") / digest_of("built", model, versions.fingerprint())
-
-
-def graph_worker(config: Config) -> str:
-    """A source that has TensorFlow imported lends its worker to the stages that need TensorFlow."""
-    kind = frontend_for(config.source).worker
-    return "tensorflow" if kind == "jax" else kind
 
 
 class Run:
@@ -96,9 +74,8 @@ class Run:
         self.pool = self._shared.pool if self._shared else WorkerPool()
         self._width = os.cpu_count() or 1
         self._exits = ExitStack()
-        in_batch = (
-            self._shared and self._shared.admission
-        )  # which has no idle core, and many models' files to keep open
+        # A batch has no idle core, and would have many models' files to keep open.
+        in_batch = self._shared and self._shared.admission
         self.copies = self._exits.enter_context(closing(CopiesAhead(config, publishes and not in_batch)))
 
     def __enter__(self) -> Self:
@@ -107,18 +84,13 @@ class Run:
         if not self._shared:
             self._exits.enter_context(self.pool)
         if not (self._shared and self._shared.head_start):  # which has started them, and may be done with some
-            start_workers(self.pool, self.config)
+            staffing.start(self.pool, self.config)
         return self
 
     def __exit__(self, *_: object) -> None:
         if any(ended.stage == "optimize" for ended in self.stages):
-            with suppress(OSError):
-                _built_before(self.config).touch()
+            staffing.note_built(self.config)
         self._exits.close()
-
-    @property
-    def writes_with_tensorflow(self) -> bool:
-        return any(FORMATS[target.format].writes_with_tensorflow(target) for target in self.config.targets.values())
 
     def in_source_worker(self, function: Callable[..., T], *arguments: object) -> T:
         """`function` gets the config, then these arguments."""

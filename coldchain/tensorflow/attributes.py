@@ -5,19 +5,17 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from coldchain.core.errors import UnsupportedError
 from coldchain.graph.ir import Graph, Node
 from coldchain.graph.table import CONTROL_FLOW
-from coldchain.tensorflow.private import op_def_registry
+from coldchain.tensorflow import private
 
 LIST_FIELDS = {"int": "i", "float": "f", "bool": "b", "string": "s"}
 
 
 def definition(op: str) -> Any:
-    found = op_def_registry.get(op)
+    found = private.op_def_registry.get(op)
     if found is None:
         raise UnsupportedError(f"{op} is not a core TensorFlow op. Export the model without it.")
     return found
@@ -48,11 +46,11 @@ def encode(value: Any, kind: str, name_of: Callable[[Graph], str]) -> Any:
             case "string":
                 return item.encode("latin-1")
             case "type":
-                return tf.as_dtype(item).as_datatype_enum
+                return private.as_dtype(item).as_datatype_enum
             case "shape":
-                return tf.TensorShape(item).as_proto()
+                return private.TensorShape(item).as_proto()
             case "tensor":
-                return tf.make_tensor_proto(item)
+                return private.tensor_util.make_tensor_proto(item)
             case "func":
                 return {"name": name_of(item)}
         return item
@@ -60,8 +58,8 @@ def encode(value: Any, kind: str, name_of: Callable[[Graph], str]) -> Any:
     element = kind.removeprefix("list(").removesuffix(")")
     field = LIST_FIELDS.get(element, element)
     if element == kind:
-        return AttrValue(**{field: one(value, kind)})
-    return AttrValue(list={field: [one(item, element) for item in value]})
+        return private.attr_value_pb2.AttrValue(**{field: one(value, kind)})
+    return private.attr_value_pb2.AttrValue(list={field: [one(item, element) for item in value]})
 
 
 def decode(attr: Any, kind: str, function_named: Callable[[str], Graph]) -> Any:
@@ -70,11 +68,11 @@ def decode(attr: Any, kind: str, function_named: Callable[[str], Graph]) -> Any:
             case "string":
                 return item.decode("latin-1")
             case "type":
-                return tf.as_dtype(item).name
+                return private.as_dtype(item).name
             case "shape":
-                return None if item.unknown_rank else tf.TensorShape(item).as_list()
+                return None if item.unknown_rank else private.TensorShape(item).as_list()
             case "tensor":
-                return np.asarray(tf.make_ndarray(item))
+                return np.asarray(private.tensor_util.MakeNdarray(item))
             case "func":
                 return function_named(item.name)
         return item

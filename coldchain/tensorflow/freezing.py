@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from coldchain.graph.ir import Model, Node
-from coldchain.tensorflow.private import convert_variables_to_constants_v2
+from coldchain.tensorflow import private
 
 
 def freeze(model: Model) -> None:
@@ -21,15 +20,17 @@ def freeze(model: Model) -> None:
         if node.op == "Variable":
             groups[node.output.dtype, node.output.shape].append(node)
     if groups:
-        frozen = convert_variables_to_constants_v2(reading([*groups.values()]))
+        frozen = private.convert_variables_to_constants_v2(reading([*groups.values()]))
         for group, tensor in zip(groups.values(), frozen.outputs, strict=True):
-            for node, value in zip(group, tf.get_static_value(tensor), strict=True):
+            for node, value in zip(group, private.tensor_util.constant_value(tensor), strict=True):
                 node.op, node.attrs = "Const", {"value": np.asarray(value)}
 
 
 def reading(groups: Sequence[Sequence[Node]]) -> Any:
     """A TensorFlow function that reads each group of weights from a variable."""
-    variables = [tf.Variable(np.stack([node.attrs["value"] for node in group]), trainable=False) for group in groups]
-    function = tf.compat.v1.wrap_function(lambda: [variable.read_value() for variable in variables], [])
+    variables = [
+        private.Variable(np.stack([node.attrs["value"] for node in group]), trainable=False) for group in groups
+    ]
+    function = private.wrap_function(lambda: [variable.read_value() for variable in variables], [])
     function.owned_variables = variables  # a function only holds weak references
     return function

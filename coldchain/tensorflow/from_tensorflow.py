@@ -5,18 +5,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import tensorflow as tf
-
 from coldchain.core.errors import UnsupportedError
 from coldchain.graph import ops
 from coldchain.graph.ir import Graph, Node, Shape, Value
-from coldchain.tensorflow import attributes
+from coldchain.tensorflow import attributes, private
 from coldchain.tensorflow.to_tensorflow import Exported
 
 
 def read(exported: Exported) -> Graph:
-    with tf.Graph().as_default() as inferred:
-        tf.graph_util.import_graph_def(exported.graph_def, name="")
+    with private.Graph().as_default() as inferred:
+        private.import_graph_def(exported.graph_def, name="")
     node_defs = {node_def.name: node_def for node_def in exported.graph_def.node}
     nodes: dict[str, Node] = {}
 
@@ -91,12 +89,12 @@ def _read_function(outer: Exported, caller: Node, name: str) -> Graph:
     passed = caller.outputs if caller.op.endswith("While") else caller.inputs[len(caller.inputs) - len(arguments) :]
     shapes = [value.inferred_shape for value in passed] if len(passed) == len(arguments) else [None] * len(arguments)
 
-    body = tf.compat.v1.GraphDef(versions=outer.graph_def.versions)
+    body = private.graph_pb2.GraphDef(versions=outer.graph_def.versions)
     body.library.function.extend(library[inner] for inner in _called(function.node_def, library))
     for argument, shape in zip(arguments, shapes, strict=True):
         placeholder = body.node.add(name=argument.name, op="Placeholder")
         placeholder.attr["dtype"].type = argument.type
-        placeholder.attr["shape"].shape.CopyFrom(tf.TensorShape(shape).as_proto())
+        placeholder.attr["shape"].shape.CopyFrom(private.TensorShape(shape).as_proto())
     flat = {
         spelling: f"{node_def.name}:{index}"
         for node_def in function.node_def

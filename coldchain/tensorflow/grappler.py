@@ -2,14 +2,10 @@
 
 from dataclasses import replace
 
-import tensorflow as tf
-from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
-
 from coldchain.graph import ops, verifying
 from coldchain.graph.ir import Graph, Model, Node, Value
 from coldchain.graph.table import BROADCASTING
-from coldchain.tensorflow import from_tensorflow, to_tensorflow
-from coldchain.tensorflow.private import tf_optimizer
+from coldchain.tensorflow import from_tensorflow, private, to_tensorflow
 
 # Not "arithmetic": it drops a ReLU or tanh in front of argmax, which moves the index where values tie.
 # Not "remap" or "layout": their fused ops are for TensorFlow's own kernels.
@@ -34,18 +30,20 @@ def _optimized(graph: Graph) -> Graph:
     for each in graph.graphs():
         _shield(each)
     exported = to_tensorflow.export(graph)
-    meta_graph = meta_graph_pb2.MetaGraphDef(graph_def=exported.graph_def)
+    meta_graph = private.meta_graph_pb2.MetaGraphDef(graph_def=exported.graph_def)
     ends = [*exported.inputs.values(), *exported.outputs.values()]
     meta_graph.collection_def["train_op"].node_list.value.extend(
         [*(end.split(":")[0] for end in ends), *exported.effects]
     )
-    config = config_pb2.ConfigProto()
+    config = private.config_pb2.ConfigProto()
     options = config.graph_options.rewrite_options
     options.optimizers.extend(PASSES)
     options.min_graph_nodes = -1
     options.meta_optimizer_iterations = options.ONE
-    with tf.Graph().as_default():
-        result = from_tensorflow.read(replace(exported, graph_def=tf_optimizer.OptimizeGraph(config, meta_graph)))
+    with private.Graph().as_default():
+        result = from_tensorflow.read(
+            replace(exported, graph_def=private.tf_optimizer.OptimizeGraph(config, meta_graph))
+        )
     for name, before in graph.outputs.items():
         if before.fixed_shape and result.outputs[name].fixed_shape is None:  # such as a pad up to a fixed length
             result.outputs[name] = ops.reshape(result.outputs[name], before.fixed_shape)
@@ -66,7 +64,7 @@ def _shield(graph: Graph) -> None:
             foldable.add(node)
         elif node.op in SHIELDED:
             for position, x in enumerate(node.inputs):
-                is_data = position == (node.op == "Fill") if all(known) else tf.as_dtype(x.dtype).is_floating
+                is_data = position == (node.op == "Fill") if all(known) else private.as_dtype(x.dtype).is_floating
                 if known[position] and is_data:
                     node.inputs[position] = shields.setdefault(x, _behind_shield(x))
 

@@ -6,12 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import tensorflow as tf
-from tensorflow.core.framework import function_pb2
-
 from coldchain.graph.ir import Graph, Node, Value
-from coldchain.tensorflow import attributes
-from coldchain.tensorflow.private import versions
+from coldchain.tensorflow import attributes, private
 
 
 @dataclass(frozen=True)
@@ -33,7 +29,7 @@ class GraphDefWriter:
     """Collects graphs in one GraphDef. A node that they have in common is written once."""
 
     def __init__(self) -> None:
-        self.graph_def = tf.compat.v1.GraphDef(versions={"producer": versions.GRAPH_DEF_VERSION})
+        self.graph_def = private.graph_pb2.GraphDef(versions={"producer": private.versions.GRAPH_DEF_VERSION})
         self._names: dict[Node, str] = {}
         self._labels: dict[str, str] = {}
         self._functions: dict[Graph, str] = {}
@@ -76,13 +72,13 @@ class GraphDefWriter:
     def _function(self, graph: Graph) -> str:
         if graph in self._functions:
             return self._functions[graph]
-        function = function_pb2.FunctionDef()
+        function = private.function_pb2.FunctionDef()
         signature = function.signature
         spelling: dict[Value, str] = {}
         names: dict[Node, str] = {}
         for index, value in enumerate(graph.inputs.values()):
             spelling[value] = names[value.node] = f"argument_{index}"
-            signature.input_arg.add(name=spelling[value], type=tf.as_dtype(value.dtype).as_datatype_enum)
+            signature.input_arg.add(name=spelling[value], type=private.as_dtype(value.dtype).as_datatype_enum)
         for node in graph.nodes():
             if node not in names:
                 node_def = function.node_def.add()
@@ -90,7 +86,7 @@ class GraphDefWriter:
                 spelling.update(zip(node.outputs, attributes.result_names(node_def), strict=True))
                 signature.is_stateful |= attributes.definition(node.op).is_stateful
         for index, value in enumerate(graph.outputs.values()):
-            signature.output_arg.add(name=f"result_{index}", type=tf.as_dtype(value.dtype).as_datatype_enum)
+            signature.output_arg.add(name=f"result_{index}", type=private.as_dtype(value.dtype).as_datatype_enum)
             function.ret[f"result_{index}"] = spelling[value]
         for node in graph.effects:
             signature.control_output.append(names[node])

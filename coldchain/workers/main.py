@@ -1,7 +1,9 @@
-"""A worker: import one framework, then run the calls that arrive."""
+"""The workers' parent, and each worker: import one framework, then run the calls that arrive."""
 
 import gc
 import importlib
+import os
+import socket
 import sys
 import threading
 import traceback
@@ -11,25 +13,25 @@ from multiprocessing.connection import Connection
 from coldchain.core import progress
 from coldchain.core.errors import explain
 from coldchain.core.redaction import redact
-from coldchain.workers import system
+from coldchain.workers import forking, system
 
+SHARED = ("coldchain.pipeline.stages", "coldchain.validation.observing")
 PRELOADS = {
-    "plain": ("coldchain.pipeline.stages",),
-    "trials": ("coldchain.pipeline.precision.probing", "coldchain.validation.observing"),
-    "jax": ("coldchain.pipeline.stages", "coldchain.sources.jax.session", "flax.linen"),
-    "tensorflow": (
-        "coldchain.tensorflow.calling",
-        "coldchain.pipeline.stages",
-        "coldchain.tensorflow.freezing",
-        "coldchain.tensorflow.grappler",
-    ),
-    "keras": ("coldchain.pipeline.stages", "tensorflow", "keras"),
+    "plain": (),
+    "trials": (),
+    "jax": ("coldchain.sources.jax.session", "flax.linen"),
+    "tensorflow": ("coldchain.tensorflow.freezing", "coldchain.tensorflow.grappler"),
+    "keras": ("tensorflow", "keras"),
 }
 
 
-def serve(kind: str, calls: int) -> None:
+def serve(kind: str, calls: int, log: int) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(log, stream.fileno())
+    os.close(log)
+    os.set_inheritable(calls, False)
     system.sacrifice_first()
-    _preload(kind)
+    _preload(PRELOADS.get(kind.partition(" ")[0], (kind,)))
     connection, sending = Connection(calls), threading.Lock()
 
     def send(tag: str, payload: object) -> None:
@@ -47,10 +49,10 @@ def serve(kind: str, calls: int) -> None:
         gc.collect(0)  # graphs are cycles, and may hold large arrays
 
 
-def _preload(kind: str) -> None:
+def _preload(modules: tuple[str, ...]) -> None:
     gc.disable()  # imports make no garbage, and collecting takes a tenth of their time
     with suppress(ImportError):  # the call that needs the module will report it
-        for module in PRELOADS.get(kind.partition(" ")[0], (kind, "coldchain.validation.observing")):
+        for module in modules:
             importlib.import_module(module)
     gc.freeze()
     gc.set_threshold(300_000, 10, 10)  # by default, a third of the time on a large graph goes to collecting
@@ -58,5 +60,7 @@ def _preload(kind: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.path += [folder for folder in sys.argv[3:] if folder not in sys.path]
-    serve(sys.argv[1], int(sys.argv[2]))
+    sys.path += [folder for folder in sys.argv[2:] if folder not in sys.path]
+    _preload(SHARED)
+    own_kind, descriptors = forking.fork_on_request(socket.socket(fileno=int(sys.argv[1])))
+    serve(own_kind, *descriptors)

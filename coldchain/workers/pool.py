@@ -12,7 +12,7 @@ from typing import ParamSpec, Self, TypeVar
 
 from coldchain.core.errors import ColdchainError
 from coldchain.workers import system
-from coldchain.workers.worker import Worker
+from coldchain.workers.worker import Worker, new_parent
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,6 +40,7 @@ class WorkerPool:
         self._busy: set[Worker] = set()
         self._turns = {kind: threading.Lock() for kind in FRAMEWORKS}
         self._lock = threading.Lock()
+        self._parent = new_parent()
         self._closed = False
 
     def __enter__(self) -> Self:
@@ -54,7 +55,7 @@ class WorkerPool:
             for kind in kinds:
                 in_use = kind in self._turns and self._turns[kind].locked()
                 if not (self._idle[kind] or in_use or self._closed):
-                    self._idle[kind].append(Worker(kind))
+                    self._idle[kind].append(Worker(self._parent, kind))
 
     def call(self, kind: str, function: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
         with self.borrow(kind) as worker:
@@ -73,7 +74,7 @@ class WorkerPool:
                 if self._closed:
                     raise ColdchainError("The run was stopped.")
                 idle = self._idle[kind] = [worker for worker in self._idle[kind] if worker.alive]
-                worker = idle.pop() if idle else Worker(kind)
+                worker = idle.pop() if idle else Worker(self._parent, kind)
                 self._busy.add(worker)
             try:
                 yield worker
@@ -103,6 +104,7 @@ class WorkerPool:
             workers = self._all()
         for worker in workers:
             worker.kill()
+        self._parent.close()
 
     def _all(self) -> list[Worker]:
         return [*self._busy, *(worker for idle in self._idle.values() for worker in idle)]

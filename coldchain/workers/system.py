@@ -40,14 +40,6 @@ class Lifeline:
             self._shell.kill()
 
 
-def has_exited(pid: int) -> bool:
-    """Without reaping it, so that the number of its group stays its own."""
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def sacrifice_first() -> None:
     """If memory runs out, Linux then kills this process and not its parent."""
     with suppress(OSError):

@@ -3,12 +3,9 @@
 import itertools
 import os
 import signal
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any, TypeVar
 
@@ -18,6 +15,7 @@ from coldchain.core.redaction import redact
 from coldchain.core.units import size_text
 from coldchain.store.home import home
 from coldchain.workers import system
+from coldchain.workers.forking import Parent
 
 T = TypeVar("T")
 
@@ -33,32 +31,32 @@ class MemoryCapError(ColdchainError):
         )
 
 
+def new_parent() -> Parent:
+    def environment() -> dict[str, str]:
+        # NumPy and SciPy each have a pool of spinning threads, which slow each other and other workers tenfold.
+        defaults = {"TF_CPP_MIN_LOG_LEVEL": "1" if _is_verbose() else "3", "OPENBLAS_NUM_THREADS": "1"}
+        return defaults | os.environ | ENVIRONMENT | {"COLDCHAIN_HOME": str(home())}
+
+    return Parent("coldchain.workers.main", environment)
+
+
+def _is_verbose() -> bool:
+    return bool(os.environ.get("COLDCHAIN_VERBOSE"))
+
+
 class Worker:
     """`kind` is what it imports while it waits: jax, tensorflow, keras, plain, or a module's name."""
 
-    def __init__(self, kind: str) -> None:
+    def __init__(self, parent: Parent, kind: str) -> None:
         self._connection, theirs = Pipe()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (open for as long as the worker lives)
-        verbose = bool(os.environ.get("COLDCHAIN_VERBOSE"))
-        # NumPy and SciPy each have a pool of spinning threads, which slow each other and other workers tenfold.
-        defaults = {"TF_CPP_MIN_LOG_LEVEL": "1" if verbose else "3", "OPENBLAS_NUM_THREADS": "1"}
         with theirs:
-            self._process = subprocess.Popen(
-                # -P: a user's tasks.py or json.py in the working folder must not shadow a library.
-                [sys.executable, "-P", "-m", "coldchain.workers.main", kind, str(theirs.fileno()), *sys.path],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=2 if verbose else self._log,
-                stderr=subprocess.STDOUT,
-                env=defaults | os.environ | ENVIRONMENT | {"COLDCHAIN_HOME": str(home())},
-                start_new_session=True,
-            )
+            self._process = parent.fork(kind, [theirs.fileno(), 2 if _is_verbose() else self._log.fileno()])
         self._alone = itertools.cycle([True] * 3 + [False])  # finding its children reads every process's entry
-        self._lifeline = system.Lifeline(self._process.pid)
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return not self._process.status.done()
 
     def call(self, function: Callable[..., T], arguments: tuple[Any, ...], deadline: float, memory_cap: int) -> T:
         try:
@@ -75,33 +73,29 @@ class Worker:
         result: T = message[1]
         return result
 
-    def memory(self) -> int:
-        return system.held_memory(self._process.pid)
+    def memory(self, alone: bool = False) -> int:
+        return system.held_memory(self._process.pid, alone) if self._process.pid and self.alive else 0
 
     def default_memory_cap(self) -> int:
         return int(system.available_memory(held=self.memory()) * MEMORY_SHARE)
 
     def kill(self) -> None:
         """End it with all that it started, such as Node."""
-        if self._process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):  # the second is macOS's word for a dead group
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-        self._lifeline.release()
+        self._process.kill()
 
     def _receive(self, deadline: float, memory_cap: int) -> tuple[str, Any]:
         while time.monotonic() < deadline:
             if self._connection.poll(WATCH_SECONDS):
                 message: tuple[str, Any] = self._connection.recv()
                 return message
-            if system.held_memory(self._process.pid, alone=next(self._alone)) > memory_cap:
+            if self.memory(alone=next(self._alone)) > memory_cap:
                 raise MemoryCapError(memory_cap)
-            if system.has_exited(self._process.pid):  # a child of its own may hold the connection open
+            if not self.alive:  # a child of its own may hold the connection open
                 raise EOFError
         raise TransientError("The stage ran past its timeout. Raise `stages.<stage>.timeout` if it needs longer.")
 
     def _last_words(self) -> str:
-        status = self._process.returncode
+        status = self._process.status.result()
         how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
         lines = [] if status == -signal.SIGKILL else self._log.read().decode(errors="replace").splitlines()[-3:]

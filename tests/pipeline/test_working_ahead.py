@@ -81,7 +81,7 @@ def test_a_head_start_runs_the_source_once_and_never_stands_for_other_weights(pr
     monkeypatch.setattr(WorkerPool, "call", lambda *job: calls.append(job[2].__name__) or call(*job))
     with WorkerPool() as pool:
         workers = started_early(pool, loading.load(str(project.config), [ONE_TARGET]))
-        workers.head_start._tracing.result()
+        workers.head_start._starting.result()
         if is_replaced:
             project.weights["head"] *= np.float32(-1)
             project.save_weights()
@@ -89,7 +89,7 @@ def test_a_head_start_runs_the_source_once_and_never_stands_for_other_weights(pr
         outcome = project.run(ONE_TARGET)
         shared_workers.reset(previous)
     assert outcome.status == "released", outcome.error
-    assert (calls.count("trace"), calls.count("reference")) == (is_replaced, 1 + is_replaced)
+    assert (calls.count("trace"), calls.count("reference")) == (1 + is_replaced,) * 2
     x, runtime = np.ones((2, 160), np.float32), support.started("litert")
     runtime.load(project.releases / outcome.release / "phone")
     got = runtime.call("serving_default", {"x": x}).outputs["output"]

@@ -11,7 +11,7 @@ from coldchain.pipeline.precision import allocating
 from coldchain.pipeline.precision.candidates import Candidates
 from coldchain.pipeline.precision.remarks import remarks
 from coldchain.pipeline.precision.search import Search
-from coldchain.pipeline.run import graph_worker
+from coldchain.pipeline.staffing import graph_worker
 from coldchain.quantization.plan import BARE, BY_CHANNEL, COMPENSATED, PLAIN
 from coldchain.store.home import scratch
 from coldchain.targets.options import Target

@@ -23,7 +23,9 @@ def kill_worker():
 
 
 def kill_run():
-    os.kill(os.getppid(), signal.SIGKILL)
+    import psutil
+
+    psutil.Process().parent().parent().kill()
     hang()  # only the product can end this worker now
 
 
@@ -36,7 +38,11 @@ def fill_disk():
 
 
 def install(folder):
-    (folder / f"{os.getpid()}.worker").touch()
+    def note_process():
+        (folder / f"{os.getpid()}.worker").touch()
+
+    note_process()
+    os.register_at_fork(after_in_child=note_process)
     receive, send = Connection.recv, Connection.send
     call = {"stage": None}
 
