@@ -51,6 +51,10 @@ class Runtime(ABC):
     @abstractmethod
     def call(self, entry: str, inputs: Arrays) -> Answer: ...
 
+    def keep_for_trials(self) -> bool:
+        """Hold on to the loaded model's weights. False where a new runtime would load the next model as fast."""
+        return False
+
     def close(self) -> None:
         pass
 

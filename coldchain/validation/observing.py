@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Literal
 
 from coldchain.core import progress
 from coldchain.core.errors import GateError
@@ -18,6 +19,9 @@ from coldchain.validation.comparing import Comparison, Score, summaries
 from coldchain.validation.standard import Case, Standard
 from coldchain.validation.timing import TimedModel
 from coldchain.workers import system
+
+Purpose = Literal["verdict", "verdict before trials", "trial"]
+"""A verdict needs a fresh runtime, and is timed. A trial only asks for the error, and may use the last one."""
 
 _warm: dict[tuple[str, str], Runtime] = {}  # only in a worker for trials, and it ends with that
 
@@ -61,10 +65,12 @@ class Observation(Record):
 
 
 def observe(
-    format_name: str, runtime_name: str, folder: Path, standard: Standard, cases: Sequence[Case], is_trial: bool = False
+    format_name: str, runtime_name: str, folder: Path, standard: Standard, cases: Sequence[Case], purpose: Purpose
 ) -> Observation:
-    """A trial only asks for the error, so it is not timed, and a slow runtime stays warm for the next."""
-    runtime = _warm.pop((format_name, runtime_name), None) or FORMATS[format_name].start(runtime_name)
+    is_trial, warm = purpose == "trial", _warm.pop((format_name, runtime_name), None)
+    if warm and not is_trial:
+        warm.close()
+    runtime = warm if warm and is_trial else FORMATS[format_name].start(runtime_name)
     runtime.is_trial = is_trial
     with scratch() as answers:  # they wait on disk, so that comparing them is not counted as the model's memory
         with ExitStack() as running:
@@ -79,11 +85,11 @@ def observe(
                         progress.say(f"{runtime_name}: example {count} of {len(cases)}")
                         (answers / str(case.number)).write_bytes(arrays.pack(model.answer(case.example)))
                 latency, timed = (0.0, None) if is_trial else model.latency()
+                if purpose != "verdict" and runtime.keep_for_trials():
+                    running.pop_all()
+                    _warm[format_name, runtime_name] = runtime
             except GateError as error:
                 return Observation(runtime=runtime_name, version=runtime.version, failure=str(error))
-            if is_trial and FORMATS[format_name].is_slow:
-                running.pop_all()
-                _warm[format_name, runtime_name] = runtime
         comparison = Comparison(standard)
         for case in cases:
             comparison.add(case, arrays.unpack((answers / str(case.number)).read_bytes()))

@@ -13,7 +13,7 @@ from coldchain.targets.options import Target
 from coldchain.targets.registry import FORMATS
 from coldchain.validation.budget import budget_of
 from coldchain.validation.comparing import summaries
-from coldchain.validation.observing import Observation, observe
+from coldchain.validation.observing import Observation, Purpose, observe
 from coldchain.validation.standard import Case, Standard
 from coldchain.workers.pool import WorkerPool, deadline
 from coldchain.workers.worker import MemoryCapError
@@ -60,9 +60,9 @@ class TargetTester:
     def standard(self) -> Standard:
         return Standard(cases=self.cases, meanings=self._meanings, needs_kl=self.target.max_kl is not None)
 
-    def judge(self, files: Files, runtime: str) -> Observation:
+    def judge(self, files: Files, runtime: str, purpose: Purpose = "verdict") -> Observation:
         """As `observe`. Where rounding could explain a miss, the source is first asked what rounding does to it."""
-        seen = self.observe(files, runtime)
+        seen = self.observe(files, runtime, purpose)
         may_be_rounding = (self.budget.is_exact or seen.has_negligible_channels) and not seen.source_fault
         if not (may_be_rounding and self._run_source and math.isfinite(seen.error())) or seen.uses(self.budget) <= 1:
             return seen
@@ -75,20 +75,19 @@ class TargetTester:
         nudged = {case.number: case.model_copy(update={"nudged": list(islice(answers, len(SEEDS)))}) for case in cases}
         self.cases = [nudged.get(case.number, case) for case in self.cases]
         self._observed.clear()
-        return self.observe(files, runtime)
+        return self.observe(files, runtime, purpose)
 
-    def observe(self, files: Files, runtime: str) -> Observation:
+    def observe(self, files: Files, runtime: str, purpose: Purpose = "verdict") -> Observation:
         """On every example, in a fresh process. Bytes that quantize has just tried are not run again."""
         key = digest_of(files, runtime)
         if key not in self._observed:
             with blobs.checkout(files) as folder:
-                module, cases = self.format.runtime_module, self._cases_for(runtime)
-                self._observed[key] = self._run(folder, runtime, cases, module or "plain")
+                self._observed[key] = self._run(folder, runtime, self._cases_for(runtime), purpose)
         return self._observed[key]
 
     def try_out(self, folder: Path, cases: Sequence[Case]) -> Observation:
         """Only the error, so one worker can serve trial after trial."""
-        return self._run(folder, self.runtimes[0], cases, self._trial_worker)
+        return self._run(folder, self.runtimes[0], cases, "trial")
 
     def in_trial_worker(self, function: Callable[..., T], arguments: tuple[object, ...]) -> T | None:
         """None if it needs more memory than there is."""
@@ -100,8 +99,8 @@ class TargetTester:
                 return None
 
     def close(self) -> None:
-        """Ends the trials, for which a slow runtime has stayed warm."""
-        self.pool.rest(self._trial_worker, in_a_batch_too=self.format.is_slow)
+        """Ends the worker of the trials so far, and the runtime that it has kept."""
+        self.pool.rest(self._trial_worker, in_a_batch_too=True)
 
     def _cases_for(self, runtime: str) -> list[Case]:
         """The first of each entry point, since a call with `state` needs those before it."""
@@ -110,9 +109,11 @@ class TargetTester:
         by_entry = ([case for case in self.cases if case.example.entry == entry] for entry in self.traced.signatures)
         return sorted((case for cases in by_entry for case in cases[:most]), key=lambda case: case.number)
 
-    def _run(self, folder: Path, runtime: str, cases: Sequence[Case], kind: str) -> Observation:
-        job = self.format.name, runtime, folder, self.standard, cases, kind == self._trial_worker
-        with self.pool.borrow(kind, use_up=kind == self.format.runtime_module) as worker:
+    def _run(self, folder: Path, runtime: str, cases: Sequence[Case], purpose: Purpose) -> Observation:
+        job = self.format.name, runtime, folder, self.standard, cases, purpose
+        fresh = None if purpose == "trial" else self.format.runtime_module
+        kind = fresh or ("plain" if purpose == "verdict" else self._trial_worker)
+        with self.pool.borrow(kind, use_up=bool(fresh)) as worker:
             cap = worker.default_memory_cap()
             if self.target.max_memory:
                 cap = min(cap, self.target.max_memory + RUNTIME_ALLOWANCE)

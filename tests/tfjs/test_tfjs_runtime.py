@@ -123,7 +123,6 @@ def test_trials_that_keep_weights_answer_as_a_fresh_load_does(tmp_path):
     rng = np.random.default_rng(0)
     x, kernels = rng.standard_normal((2, 64), np.float32), rng.standard_normal((3, 64, 64), np.float32)
     with contextlib.closing(FORMAT.start("wasm")) as warm:
-        warm.is_trial = True
         for number, (first, second, bits) in enumerate([(0, 1, 8), (0, 1, 16), (1, 0, 8), (2, 2, 8), (0, 1, 8)]):
             given = ops.placeholder("float32", x.shape)
             hidden = ops.add(ops.matmul(given, ops.const(kernels[first], name="first")), kernels[second, 0])
@@ -131,8 +130,25 @@ def test_trials_that_keep_weights_answer_as_a_fresh_load_does(tmp_path):
             model = Model({DEFAULT_ENTRY: Graph({"x": given}, {"y": result})})
             (folder := tmp_path / str(number)).mkdir()
             support.write_model(model, "wasm", folder, "uint8", bits={"second": bits})
-            answers = []
+            answers, warm.is_trial = [], number > 0  # the first is loaded as for a verdict
             for runtime in (warm, support.started("wasm")):
                 runtime.load(folder)
                 answers.append(runtime.call(DEFAULT_ENTRY, {"x": x}).outputs["y"])
             np.testing.assert_array_equal(*answers)
+            assert warm.keep_for_trials()
+
+
+def test_a_trial_takes_over_the_last_models_weights_without_a_copy(tmp_path):
+    kernel = np.random.default_rng(0).standard_normal((4096, 4096), np.float32)
+    given = ops.placeholder("float32", (1, 4096))
+    model = Model({DEFAULT_ENTRY: Graph({"x": given}, {"y": ops.matmul(given, ops.const(kernel, name="kernel"))})})
+    support.write_model(model, "wasm", tmp_path, "uint8")
+    with contextlib.closing(FORMAT.start("wasm")) as runtime:
+        sizes = []
+        for runtime.is_trial in (False, True):
+            runtime.load(tmp_path)
+            sizes.append(psutil.Process(runtime.pid).memory_info().rss)
+            runtime.call(DEFAULT_ENTRY, {"x": kernel[:1]})
+            runtime.keep_for_trials()
+            sizes.append(psutil.Process(runtime.pid).memory_info().rss)
+    assert sizes[2] - sizes[1] < kernel.nbytes / 2

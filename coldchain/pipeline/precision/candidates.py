@@ -60,7 +60,7 @@ class Candidates:
     def judged(self, choices: Choices) -> Observation:
         """On every example, as validation will see it. Later trials use the examples that were hardest here."""
         tester, artifact = self.tester, self.written(choices)
-        seen = tester.judge(artifact.files, tester.runtimes[0])
+        seen = tester.judge(artifact.files, tester.runtimes[0], "verdict before trials")
         self._note(choices, artifact.size, seen)
         if seen.ran:
             hardest = seen.hardest(tester.budget)[: self._affordable(TRIAL_WORK, FEWEST_CASES, MOST_CASES)]
@@ -136,6 +136,7 @@ class Candidates:
         plan = Plan(**choices.model_dump(), workspace=workspace)
         if not workspace.exists():
             workspace.mkdir()
+            self.tester.close()  # every weight will change
             if choices.effort:
                 self._calibrate(workspace, choices.effort)
         kind = choices.mode, choices.thrift

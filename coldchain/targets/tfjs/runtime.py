@@ -53,6 +53,11 @@ class Session(Runtime):
         self._locations = {entry: self.locate(file) for entry, file in reading.entry_files(folder).items()}
         self.ask(method="load", location=next(iter(self._locations.values())), isTrial=self.is_trial)
 
+    def keep_for_trials(self) -> bool:
+        if not self.is_trial:
+            self.ask(method="keep", location=next(iter(self._locations.values())))
+        return True
+
     def call(self, entry: str, inputs: Arrays) -> Answer:
         reply = self._run("call", entry, inputs)
         return Answer({name: _decode(**output) for name, output in reply["outputs"].items()}, reply["seconds"])

@@ -41,39 +41,55 @@ function* pieces(files, specs) {
   }
 }
 
-let kept = new Map();
+function read(file) {
+  const { weightsManifest, ...artifacts } = JSON.parse(fs.readFileSync(file, "utf8"));
+  const shards = weightsManifest.flatMap((group) => group.paths).map((name) => path.join(path.dirname(file), name));
+  const weightSpecs = tf.io.getWeightSpecs(weightsManifest);
+  const canKeep = weightSpecs.every((spec) => spec.dtype !== "string");
+  return { artifacts, weightSpecs, canKeep, source: pieces(shards, weightSpecs) };
+}
 
-/** Trials differ in a few weights. The others stay from the last one, widened and packed, which is most of a load. */
-function withKeptWeights(artifacts, specs, source) {
-  const [earlier, weights] = [kept, {}];
+// Trials differ in a few weights. The others stay from the last model, widened and packed, which is most of a load.
+let kept = new Map();
+const sharing = (tensor) => tf.reshape(tensor, tensor.shape); // on wasm, `clone` copies
+
+/** By name. `tensorOf(spec, bytes)` supplies those that the last model did not have. */
+function keptWeights({ weightSpecs, source }, tensorOf) {
+  const [earlier, weights] = [kept, new Map()];
   kept = new Map();
-  for (const spec of specs) {
+  for (const spec of weightSpecs) {
     const piece = source.next().value;
     const digest = crypto.createHash("sha256").update(new Uint8Array(piece)).digest("hex");
     const key = JSON.stringify({ ...spec, name: digest });
-    kept.set(key, kept.get(key) ?? earlier.get(key) ?? tf.io.decodeWeights(piece, [spec])[spec.name]);
+    kept.set(key, kept.get(key) ?? earlier.get(key) ?? tensorOf(spec, piece));
     earlier.delete(key);
-    weights[spec.name] = kept.get(key).clone();
+    weights.set(spec.name, kept.get(key));
   }
   tf.dispose([...earlier.values()]);
-  const model = new GraphModel("");
-  model.loadWithWeightMap(artifacts, weights);
-  return model;
+  return weights;
+}
+
+function keep(file, model) {
+  const files = read(file);
+  if (files.canKeep) keptWeights(files, (spec) => sharing(model.weights[spec.name][0]));
 }
 
 /** What `loadGraphModel(url, {streamWeights: true})` does, from a file. */
 function open(file, isTrial) {
-  const { weightsManifest, ...model } = JSON.parse(fs.readFileSync(file, "utf8"));
-  const shards = weightsManifest.flatMap((group) => group.paths).map((name) => path.join(path.dirname(file), name));
-  const weightSpecs = tf.io.getWeightSpecs(weightsManifest);
-  const source = pieces(shards, weightSpecs);
-  if (isTrial && weightSpecs.every((spec) => spec.dtype !== "string")) return withKeptWeights(model, weightSpecs, source);
+  const files = read(file);
+  const { artifacts, weightSpecs, source } = files;
+  if (isTrial && files.canKeep) {
+    const weights = keptWeights(files, (spec, piece) => tf.io.decodeWeights(piece, [spec])[spec.name]);
+    const model = new GraphModel("");
+    model.loadWithWeightMap(artifacts, Object.fromEntries([...weights].map(([name, each]) => [name, sharing(each)])));
+    return model;
+  }
   const pull = (stream) => {
     const { done, value } = source.next();
     return done ? stream.close() : stream.enqueue(value);
   };
   const getWeightStream = () => new ReadableStream({ pull }, { highWaterMark: 0 });
-  return loadGraphModel({ load: async () => ({ ...model, weightSpecs, getWeightStream }) });
+  return loadGraphModel({ load: async () => ({ ...artifacts, weightSpecs, getWeightStream }) });
 }
 
 /** The wasm backend takes a failed allocation for address 0, and computes there. */
@@ -88,7 +104,7 @@ function checkAllocations(wasm) {
 }
 
 async function main() {
-  const session = new Session(tf, open);
+  const session = new Session(tf, open, keep);
   for await (const line of readline.createInterface({ input: process.stdin })) {
     const request = JSON.parse(line);
     let reply = await session.answer(request);

@@ -32,10 +32,11 @@ async function runModel(model, inputs) {
 }
 
 class Session {
-  /** `open(location, isTrial)` resolves to a graph model. */
-  constructor(tf, open) {
+  /** `open(location, isTrial)` resolves to a graph model. `keepWeights(location, model)` serves later trials. */
+  constructor(tf, open, keepWeights = () => {}) {
     this.tf = tf;
     this.open = open;
+    this.keepWeights = keepWeights;
     this.models = new Map();
   }
 
@@ -57,6 +58,11 @@ class Session {
     for (const model of this.models.values()) model.dispose();
     this.models.clear();
     await this.model(location);
+    return {};
+  }
+
+  keep({ location }) {
+    this.keepWeights(location, this.models.get(location));
     return {};
   }
 
