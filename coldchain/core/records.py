@@ -188,9 +188,7 @@ class Choices(Record):
     clips: bool = False  # an integer-only model's ranges leave out rare peaks
     effort: int = 0  # of rounding: 1 scales channels, and 2 also rotates them and compensates errors
     thrift: int = 0  # 1: at 4 bits, a scale for each channel in place of blocks; 2: no factors or rotations either
-    bits: dict[
-        str, int
-    ] = {}  # of the layers that have more than the mode's. Each gets the next width that it can have.
+    bits: dict[str, int] = {}  # where more than the mode's; a layer gets the next width that it can have
     relaxed: dict[str, int] = {}  # 1: activations are rounded by their range on each call; 2: they stay float
 
 

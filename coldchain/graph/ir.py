@@ -167,6 +167,7 @@ def dialect(op: str) -> str:
 
 
 def functions_in(nodes: Iterable[Node]) -> list[Graph]:
+    """Constants and nodes without attributes hold none, and are most of a graph."""
     return [function for node in nodes if node.attrs and "value" not in node.attrs for function in node.functions]
 
 

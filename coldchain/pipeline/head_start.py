@@ -57,11 +57,11 @@ class HeadStart:
         self._begun[function.__qualname__] = arguments, future
         return future
 
-    def _answer(self, converting: Future[Converted], *job: object) -> Reference:
+    def _answer(self, converting: Future[Converted], config: Config, snapshot: Snapshot, traced: Traced) -> Reference:
         converting.result()
         deadline.set(time.monotonic() + VALIDATE_TIMEOUT)
-        reference: Reference = self._pool.call(self._frontend.worker, self._frontend.reference, *job)
-        rest_source_worker(self._pool, self._config)
+        reference = self._pool.call(self._frontend.worker, self._frontend.reference, config, snapshot, traced)
+        rest_source_worker(self._pool, config)
         return reference
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -208,10 +208,11 @@ class Quantizer:
     def _remembered(self, key: object, compute: Callable[[], T]) -> T:
         """The workspace is a folder of this run's own, so it may hold pickles."""
         file = self._workspace / digest_of(key)
-        result: T = pickle.loads(file.read_bytes()) if (is_known := file.exists()) else compute()
-        if not is_known:
-            (part := file.with_suffix(f".{os.getpid()}")).write_bytes(pickle.dumps(result, pickle.HIGHEST_PROTOCOL))
-            part.replace(file)
+        if file.exists():
+            return cast("T", pickle.loads(file.read_bytes()))
+        result, part = compute(), file.with_suffix(f".{os.getpid()}")
+        part.write_bytes(pickle.dumps(result, pickle.HIGHEST_PROTOCOL))
+        part.replace(file)
         return result
 
 

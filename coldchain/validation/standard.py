@@ -3,11 +3,12 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 import numpy as np
 
 from coldchain.core.errors import ConfigError
-from coldchain.core.records import Blob, Example, Meaning, Record, Traced, digest_of
+from coldchain.core.records import Blob, Example, Meaning, Record, Reference, Traced, digest_of
 from coldchain.store.arrays import Array, Arrays, read_arrays
 from coldchain.validation.measure import SAMPLED, Yardstick
 
@@ -21,6 +22,11 @@ class Case(Record):
     want: Blob
     widened: Blob | None = None  # the answer of a 16-bit source in float32
     nudged: list[Blob] = []  # its answers when the last bits of inputs and weights are changed
+
+
+def cases_of(traced: Traced, reference: Reference) -> list[Case]:
+    answers = enumerate(zip_longest(traced.examples, reference.outputs, reference.widened), 1)
+    return [Case(number=at, example=each, want=want, widened=wide) for at, (each, want, wide) in answers]
 
 
 class Standard(Record):

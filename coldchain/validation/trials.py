@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ from coldchain.targets.registry import FORMATS
 from coldchain.validation.budget import budget_of
 from coldchain.validation.comparing import summaries
 from coldchain.validation.observing import Observation, Purpose, observe
-from coldchain.validation.standard import Case, Standard
+from coldchain.validation.standard import Case, Standard, cases_of
 from coldchain.workers.pool import WorkerPool, deadline
 from coldchain.workers.worker import MemoryCapError
 
@@ -45,8 +45,7 @@ class TargetTester:
         self.traced = traced
         self.files_worker = self.format.files_worker(target, tensorflow_worker)
         self.budget = budget_of(target)
-        answers = enumerate(zip_longest(traced.examples, reference.outputs, reference.widened), 1)
-        self.cases = [Case(number=at, example=each, want=want, widened=wide) for at, (each, want, wide) in answers]
+        self.cases = cases_of(traced, reference)
         self._meanings = _state_as_values(traced) | dict(meanings)
         self.identity = digest_of(self.standard, self.budget)  # what nudging adds later follows from these
         self._run_source = run_source

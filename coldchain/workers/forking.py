@@ -32,7 +32,7 @@ class Parent:
             self.close()
             self._started = self._start()
         line, theirs = socket.socketpair()
-        with theirs, suppress(BrokenPipeError):  # the child then counts as killed
+        with theirs, suppress(ConnectionError):  # the child then counts as killed
             socket.send_fds(self._started[1], [kind.encode().ljust(KIND_BYTES)], [theirs.fileno(), *descriptors])
         return Child(line)
 

@@ -69,6 +69,43 @@ pool.call("plain", eval, "sum(range(10**15))")
     assert_ends(*pids)
 
 
+def test_a_killed_parent_costs_its_workers_one_call_and_leaves_none_behind(pool):
+    pids = pool.call("plain", os.getpid), pool.call("plain", eval, START_CHILD), pool.call("trials", os.getpid)
+    with pytest.raises(TransientError, match="SIGKILL"):
+        pool.call("plain", exec, "import os, time; os.kill(os.getppid(), 9); time.sleep(600)")
+    assert_ends(*pids)
+    assert pool.call("plain", os.getpid) not in pids
+
+
+def test_a_worker_that_exits_takes_its_children_along_and_gives_its_last_words(pool):
+    child, other = pool.call("plain", eval, START_CHILD), pool.call("trials", os.getpid)
+    with pytest.raises(TransientError, match=r"(?s)exited with status 3.*farewell"):
+        pool.call("plain", exec, "import os; os.write(2, b'farewell'); os._exit(3)")
+    assert_ends(child)
+    assert pool.call("trials", os.getpid) == other
+
+
+def test_a_pool_that_closes_while_its_workers_start_leaves_no_process():
+    before = set(psutil.Process().children(recursive=True))
+    with WorkerPool() as pool:
+        pool.warm("plain", "jax")
+        assert set(psutil.Process().children(recursive=True)) > before
+    assert set(psutil.Process().children(recursive=True)) <= before
+
+
+def test_a_worker_holds_nothing_of_the_others(pool):
+    count = "len(__import__('os').listdir('/dev/fd'))"
+    assert len({pool.call(f"trials {number}", eval, count) for number in range(3)}) == 1
+
+
+def test_freezing_needs_only_a_part_of_tensorflow_and_the_rest_comes_on_demand(pool):
+    has_all = "'tensorflow._api.v2.data' in __import__('sys').modules"
+    assert pool.call("tensorflow", eval, "'coldchain.tensorflow.grappler' in __import__('sys').modules")
+    assert not pool.call("tensorflow", eval, has_all)
+    assert pool.call("tensorflow", eval, "int(__import__('tensorflow').reduce_sum([2, 3]).numpy())") == 5
+    assert pool.call("tensorflow", eval, has_all)
+
+
 def caused_by(cause):
     error = RuntimeError("wrapped")
     error.__cause__ = cause

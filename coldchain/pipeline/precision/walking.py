@@ -34,7 +34,10 @@ def walk(
         at = max(at, middle) if misses >= 2 else max(min(at, middle), missed + 1) if overshoots >= 2 else at
         result = try_out(at)
         if result > goal:
-            misses = misses + 2 if result**2 > FRUITLESS * above[1] else 1 if CLOSE * result < goal else misses + 1
+            if result**2 > FRUITLESS * above[1]:
+                misses += 2
+            else:
+                misses = 1 if CLOSE * result < goal else misses + 1  # a near miss shows that the predictions hold
             missed, above, overshoots = at, (harms[at], result**2), 0
         elif result >= CLOSE * goal:
             return at

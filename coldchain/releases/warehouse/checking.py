@@ -2,7 +2,6 @@
 
 import math
 from contextlib import suppress
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from coldchain.releases.warehouse.client import BigQueryModel, MissingError
 from coldchain.releases.warehouse.imports import Import
 from coldchain.store.arrays import Array, Arrays, read_arrays
 from coldchain.validation.comparing import Comparison, summaries
-from coldchain.validation.standard import Case, Standard
+from coldchain.validation.standard import Standard, cases_of
 
 EXAMPLES = 4
 MOST_LEEWAY = 3
@@ -49,8 +48,7 @@ def check(imported: Import, release: str, candidate: Candidate) -> None:
 
 def _standard(candidate: Candidate, target: Validated) -> Standard:
     """As in validation, for the one signature that BigQuery calls."""
-    answers = zip_longest(candidate.traced.examples, candidate.reference.outputs, candidate.reference.widened)
-    cases = [Case(number=at, example=each, want=want, widened=wide) for at, (each, want, wide) in enumerate(answers, 1)]
+    cases = cases_of(candidate.traced, candidate.reference)
     measured = (output for each in target.measurements for output in each.outputs if output.entry == DEFAULT_ENTRY)
     return Standard(
         cases=[case for case in cases if case.example.entry == DEFAULT_ENTRY],
