@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from coldchain.config.schema import Config, Source
 from coldchain.core import versions
-from coldchain.core.records import Converted, Reference, Snapshot, digest_of
+from coldchain.core.records import Converted, Reference, Snapshot, Traced, digest_of
 from coldchain.pipeline.staffing import rest_source_worker
 from coldchain.sources.frontends import frontend_for
 from coldchain.store import cache
