@@ -40,6 +40,16 @@ def optimized(model):
     return storage.load(stages.optimized(storage.save(model)))
 
 
+def softmax(x):
+    """TensorFlow's op in a graph. Run eagerly it is the definition, since oneDNN's kernel drops NaNs and high ranks."""
+    import tensorflow as tf
+
+    if not tf.executing_eagerly():
+        return tf.nn.softmax(x)
+    exponential = tf.exp(x - tf.reduce_max(x, -1, keepdims=True))
+    return exponential / tf.reduce_sum(exponential, -1, keepdims=True)
+
+
 def calibrate(stored, target, runtime, examples, plan):
     model = Optimized(model=stored, nodes_before=0, nodes_after=0)
     measuring.calibrate(model, target, runtime, examples, plan.workspace, plan.effort)

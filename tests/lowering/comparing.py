@@ -63,7 +63,8 @@ class Suite:
                     np.testing.assert_array_equal(got, want)
                 else:
                     want = want.astype(np.float32)
-                    scale = np.median(abs(want[np.isfinite(want)])) if np.isfinite(want).any() else 0
+                    sizable = abs(want[np.isfinite(want) & (want != 0)])  # padding says nothing about the scale
+                    scale = np.median(sizable) if sizable.size else 0
                     np.testing.assert_allclose(got, want, self.tolerance, self.tolerance * scale, err_msg=f"y{index}")
 
     def inputs(self, name, sizes):

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import support
@@ -120,6 +124,34 @@ def test_ranks_above_the_kernels_limits():
     x = ops.placeholder("float32", a.shape)
     got = support.run_model(model_of({"x": x}, {"y": ops.mul(x, b)}), {"x": a}, "tensorflow")
     np.testing.assert_array_equal(got["y"], a * b)
+
+
+CALL = """
+import sys, numpy as np, tensorflow as tf
+outputs = tf.saved_model.load("model").signatures["serving_default"](x=np.load("x.npy"))
+np.savez("y.npz", **outputs)
+"""
+
+
+@pytest.mark.parametrize("onednn", ["0", "1"])
+def test_softmax_is_the_same_on_processors_that_get_onednn(tmp_path, onednn):
+    given = RNG.normal(size=(2, 2, 2, 1, 3, 4)).astype("float32")
+    given[0, 0, 0, 0, :2, 1] = np.nan, np.inf
+    x = ops.placeholder("float32", given.shape, "x")
+    attended = ops.matmul(ops.elementwise("Softmax", ops.reshape(x, [-1, 4])), ops.const(SQUARE[:4, :4]))
+    (folder := tmp_path / "model").mkdir()
+    outputs = {"alone": ops.elementwise("Softmax", x), "attended": attended}
+    support.write_model(model_of({"x": x}, outputs), "tensorflow", folder)
+    assert FORMAT.describe(folder).ops["Sum"] == 1
+
+    np.save(tmp_path / "x.npy", given)
+    environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": onednn}
+    subprocess.run([sys.executable, "-c", CALL], cwd=tmp_path, env=environment, check=True)
+    with np.errstate(invalid="ignore"), np.load(tmp_path / "y.npz") as got:
+        exponential = np.exp(given - given.max(-1, keepdims=True))
+        want = exponential / exponential.sum(-1, keepdims=True)
+        np.testing.assert_allclose(got["alone"], want, 1e-5)
+        np.testing.assert_allclose(got["attended"], want.reshape(-1, 4) @ SQUARE[:4, :4], atol=1e-6)
 
 
 def test_a_keyword_as_an_input_name_is_refused_early():

@@ -53,7 +53,7 @@ def high_ranks(flat):
         tf.transpose(x, [6, 0, 5, 1, 4, 2, 3]),
         tf.where(x > 0, x, tf.reduce_mean(x, [1, 3, 5], keepdims=True)),
         tf.cumsum(tf.reverse(x, [2]), 4),
-        tf.concat([x, tf.nn.softmax(x)], 3)[:, 1:],
+        tf.concat([x, support.softmax(x)], 3)[:, 1:],
         tf.gather(x, [[1, 0]], axis=2),
         tf.matmul(x, x, transpose_b=True),
     ]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import support
 from tflite.graphs import error, floats, kernel, op_counts, tf, write
 
 from coldchain.core.errors import UnsupportedError
@@ -183,7 +184,7 @@ def test_bias_and_activation_fuse_unless_the_sum_is_needed_too(tmp_path):
 @pytest.mark.parametrize("fill", [-np.inf, -1e9, -3.0])
 def test_masked_softmax_with_rows_that_are_all_masked_or_nan(fill, tmp_path):
     def attention(scores, mask):
-        return tf.nn.softmax(tf.where(mask, scores, fill))
+        return support.softmax(tf.where(mask, scores, fill))
 
     scores, mask = floats(2, 3, 4) * 4, np.array([[1, 1, 0, 0], [0, 0, 0, 0], [1, 1, 1, 1]], bool)
     scores[0, 0, 1] = scores[1, 0, 3] = np.nan

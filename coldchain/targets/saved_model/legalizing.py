@@ -3,7 +3,7 @@
 Grappler runs again in whichever process loads the model, and a SavedModel cannot turn it off.
 """
 
-from coldchain.graph import constants, ops, rewriting
+from coldchain.graph import constants, ops, rewriting, shapes
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewrites.ranks import LOWERERS, limit_ranks
 from coldchain.graph.rewriting import Rewrite, rewrite
@@ -13,12 +13,14 @@ from coldchain.quantization.weights import tied_tables
 # TensorFlow's CPU kernels are compiled for these ranks.
 HIGHEST_RANKS = {**dict.fromkeys(LOWERERS, 8), **dict.fromkeys((*BROADCASTING, "BroadcastTo"), 5), "Pad": 6, "PadV2": 6}
 HIGHEST_RANKS |= {"MirrorPad": 5, "ArgMax": 7, "ArgMin": 7, "BatchMatMulV2": 5}
+HIGHEST_RANKS |= {"Softmax": 5}  # oneDNN's, which TensorFlow takes on processors with AVX-512
 ORDERINGS, PARTIAL = having(Trait.ORDERING), having(Trait.PARTIAL)
 
 
 def legalize(model: Model) -> None:
     rewriting.apply(model, [*limit_ranks(HIGHEST_RANKS), share_tied_tables(model), depthwise_as_groups])
     rewriting.apply(model, [use_bias_add, shield_arg_extremum, shield_extremum, shield_negated_ordering])
+    rewriting.once(model, [spread_nans(model)])
     for graph in model.entries.values():
         if graph.effects:  # a signature runs only what its outputs need
             graph.outputs = {name: _after(graph.effects, value) for name, value in graph.outputs.items()}
@@ -34,6 +36,34 @@ def share_tied_tables(model: Model) -> Rewrite:
         return table and ops.matmul(x, table, node.attrs.get("transpose_a", False), not node.attrs.get("transpose_b"))
 
     return transposed_by_the_product
+
+
+def spread_nans(model: Model) -> Rewrite:
+    summed: set[Node] = set()  # as attention's weights are, which spreads a NaN at no cost
+    for graph in model.graphs():
+        readers = graph.readers(nodes := graph.nodes())
+        for node in nodes:
+            if node.op in ("MatMul", "BatchMatMulV2") and not shapes.flips(node.attrs)[0]:
+                rows = node.inputs[0]
+                while readers[rows] == 1 and _keeps_rows(rows):
+                    rows = rows.node.inputs[0]
+                summed |= {rows.node} if readers[rows] == 1 else set()
+
+    @rewrite("Softmax")
+    def over_the_row(node: Node) -> Value | None:
+        """y + (sum(y) - sum(y)). oneDNN answers a NaN with a NaN in that place alone, and zeros beside it."""
+        if node in summed:
+            return None
+        y = ops.rebuilt(node, node.inputs).output
+        total = ops.reduce("Sum", y, [-1], keep_dims=True)
+        return ops.add(y, ops.sub(total, total))
+
+    return over_the_row
+
+
+def _keeps_rows(x: Value) -> bool:
+    before = x.node.inputs[0].inferred_shape if x.op == "Reshape" else None
+    return bool(before and x.inferred_shape and before[-1] is not None and before[-1] == x.inferred_shape[-1])
 
 
 def _after(effects: list[Node], value: Value) -> Value:
