@@ -14,6 +14,7 @@ import platform
 import shutil
 import sys
 import time
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from importlib.metadata import version
@@ -23,7 +24,7 @@ import psutil
 
 from benchmarks.bench import Bench, Job, targets
 from benchmarks.jobs import browser, devices, interfaces, marks, published, quantized, running, scale
-from benchmarks.measuring import ROOT, SAMPLE_SECONDS, CommandError
+from benchmarks.measuring import ROOT, SAMPLE_SECONDS
 from benchmarks.report import Row, markdown
 
 METHOD = f"""\
@@ -71,8 +72,8 @@ def run(bench: Bench, name: str, job: Job) -> Iterator[Row]:
     bench.go_cold()
     try:
         yield from job(bench)
-    except CommandError as failure:
-        print(failure, file=sys.stderr)
+    except Exception as failure:  # such as a missing program, which must not cost the later jobs their turn
+        traceback.print_exception(failure)
         yield {"table": "Failures", "Job": name, "Met": False, "Last words": str(failure)[-300:]}
 
 
