@@ -103,11 +103,6 @@ CASES = {
         (),
     ),
     "integer products": (lambda a, b: [a @ b, a[0] @ b[0]], [integers(2, 3, 4), integers(2, 4, 5)], (0,)),
-    "large integers as floats": (
-        lambda x: [tf.sin(tf.cast(x, tf.float32)), tf.cast(x, tf.float32) % 7],
-        [np.int32(WIDE)],
-        (0,),
-    ),
     "tied table": (
         lambda ids: [tf.matmul(tf.gather(TABLE, ids), TABLE, transpose_b=True)],
         [integers(5, low=0, high=300)],
@@ -249,6 +244,11 @@ CASES = {
 
 # WebGL holds integers as float32, and leaves NaN to the GPU.
 NOT_ON_WEBGL = {
+    "large integers as floats": (
+        lambda x: [tf.sin(tf.cast(x, tf.float32)), tf.cast(x, tf.float32) % 7],
+        [np.int32(WIDE)],
+        (0,),
+    ),
     "wide integers": (
         lambda a, b: [
             a * b,
