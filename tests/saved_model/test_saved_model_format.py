@@ -133,6 +133,33 @@ np.savez("y.npz", **outputs)
 """
 
 
+def called_with_onednn(onednn, folder, given):
+    """TensorFlow decides on oneDNN as it starts, so this takes a process."""
+    np.save(folder / "x.npy", given)
+    environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": onednn}
+    subprocess.run([sys.executable, "-c", CALL], cwd=folder, env=environment, check=True)
+    with np.load(folder / "y.npz") as outputs:
+        return dict(outputs)
+
+
+@pytest.mark.parametrize("onednn", ["0", "1"])
+def test_a_bias_may_be_a_row_on_processors_that_get_onednn(tmp_path, onednn):
+    given, kernel = RNG.normal(size=(5, 3)).astype("float32"), SQUARE[:3, :3]
+    x, row = ops.placeholder("float32", (None, 3), "x"), ops.const(SQUARE[3:4, :3])
+    mean = ops.reduce("Mean", x, [0], keep_dims=True)
+    outputs = {
+        "constant": ops.add(ops.matmul(x, ops.const(kernel)), row),
+        "computed": ops.elementwise("Relu", ops.add(mean, ops.matmul(x, ops.const(kernel.T)))),
+        "transposed": ops.add(ops.matmul(x, ops.elementwise("Tanh", x), transpose_a=True), row),
+    }
+    (tmp_path / "model").mkdir()
+    support.write_model(model_of({"x": x}, outputs), "tensorflow", tmp_path / "model")
+    got = called_with_onednn(onednn, tmp_path, given)
+    assert error(got["constant"], given @ kernel + SQUARE[3, :3]) < 1e-6
+    assert error(got["computed"], np.maximum(given.mean(0) + given @ kernel.T, 0)) < 1e-6
+    assert error(got["transposed"], given.T @ np.tanh(given) + SQUARE[3, :3]) < 1e-6
+
+
 @pytest.mark.parametrize("onednn", ["0", "1"])
 def test_softmax_is_the_same_on_processors_that_get_onednn(tmp_path, onednn):
     given = RNG.normal(size=(2, 2, 2, 1, 3, 4)).astype("float32")
@@ -144,10 +171,8 @@ def test_softmax_is_the_same_on_processors_that_get_onednn(tmp_path, onednn):
     support.write_model(model_of({"x": x}, outputs), "tensorflow", folder)
     assert FORMAT.describe(folder).ops["Sum"] == 1
 
-    np.save(tmp_path / "x.npy", given)
-    environment = os.environ | {"TF_ENABLE_ONEDNN_OPTS": onednn}
-    subprocess.run([sys.executable, "-c", CALL], cwd=tmp_path, env=environment, check=True)
-    with np.errstate(invalid="ignore"), np.load(tmp_path / "y.npz") as got:
+    got = called_with_onednn(onednn, tmp_path, given)
+    with np.errstate(invalid="ignore"):
         exponential = np.exp(given - given.max(-1, keepdims=True))
         want = exponential / exponential.sum(-1, keepdims=True)
         np.testing.assert_allclose(got["alone"], want, 1e-5)

@@ -6,7 +6,7 @@ Grappler runs again in whichever process loads the model, and a SavedModel canno
 from coldchain.graph import constants, ops, rewriting, shapes
 from coldchain.graph.ir import Model, Node, Value
 from coldchain.graph.rewrites.ranks import LOWERERS, limit_ranks
-from coldchain.graph.rewriting import Rewrite, rewrite
+from coldchain.graph.rewriting import Rewrite, either_order, rewrite
 from coldchain.graph.table import BROADCASTING, Trait, having
 from coldchain.quantization.weights import tied_tables
 
@@ -18,7 +18,7 @@ ORDERINGS, PARTIAL = having(Trait.ORDERING), having(Trait.PARTIAL)
 
 
 def legalize(model: Model) -> None:
-    rewriting.apply(model, [*limit_ranks(HIGHEST_RANKS), share_tied_tables(model), depthwise_as_groups])
+    rewriting.apply(model, [*limit_ranks(HIGHEST_RANKS), share_tied_tables(model), depthwise_as_groups, flat_bias])
     rewriting.apply(model, [use_bias_add, shield_arg_extremum, shield_extremum, shield_negated_ordering])
     rewriting.once(model, [spread_nans(model)])
     for graph in model.entries.values():
@@ -79,6 +79,16 @@ def depthwise_as_groups(node: Node) -> Value | None:
     if len(set(node.attrs["strides"][1:3])) == 1 or kernel.fixed_shape is None:
         return None
     return ops.rebuilt(node, [x, ops.reshape(kernel, [*kernel.fixed_shape[:2], 1, -1])], op="Conv2D").output
+
+
+@rewrite("AddV2")
+def flat_bias(node: Node) -> Value | None:
+    """With oneDNN, TensorFlow fuses a layer with an addend of shape [1, n], for a kernel that may refuse that shape."""
+    for x, bias in either_order(node):
+        is_row = 1 < bias.rank <= x.rank and bias.size is not None and bias.size == bias.shape[-1]
+        if x.op in ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul") and is_row and bias.shape != x.shape:
+            return ops.add(x, ops.reshape(bias, [-1]))
+    return None
 
 
 @rewrite("AddV2")
