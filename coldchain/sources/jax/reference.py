@@ -1,10 +1,5 @@
 """The source model's own answers, from the user's function under jax.jit."""
 
-import os
-import threading
-from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -15,14 +10,14 @@ from coldchain.core.records import Example, Reference, Traced
 from coldchain.sources import answers, user_code
 from coldchain.sources.answers import nudged
 from coldchain.sources.checkpoints.tensors import Tensor
-from coldchain.sources.jax import lowering, repeats
+from coldchain.sources.jax import lowering
 from coldchain.sources.jax.calling import TracedEntry
+from coldchain.sources.jax.compiling import Jitted, compiling_ahead
 from coldchain.sources.jax.session import Session
 from coldchain.store.arrays import Arrays, read_arrays
 from coldchain.store.home import home
 
 COMPILED_BYTES = 64 << 20  # a large model's program takes about 100 kB
-MANY_SHAPES = 4
 
 
 def compute(session: Session, traced: Traced) -> Reference:
@@ -47,34 +42,16 @@ def compute(session: Session, traced: Traced) -> Reference:
             return {}
         own = [weights_with(example.nudge)[tensor] for tensor in program.weights]
         inputs = [nudged(given[name], example.nudge) for name in program.entry.inputs]
-        with user_code.running(_doing(example, given)), jax.default_matmul_precision("highest"):
+        with user_code.running(_doing(example, given)):
             return dict(zip(program.signature.outputs, map(np.asarray, function(own, inputs)), strict=False))
 
-    _compile_side_by_side(runners, weights, traced)
-    return answers.reference(traced, ask, partial(ask, widened=True))
+    def foreseen(example: Example) -> tuple[Jitted, list[Any], list[Any]]:
+        runner, given = runners[example.entry], read_arrays(example.inputs)
+        inputs = [jax.ShapeDtypeStruct(given[name].shape, given[name].dtype) for name in runner.program.entry.inputs]
+        return runner.as_written, [weights[tensor] for tensor in runner.program.weights], inputs
 
-
-def _compile_side_by_side(runners: dict[str, "_Runner"], weights: dict[Tensor, Any], traced: Traced) -> None:
-    """JAX compiles anew for each shape, which for texts of many lengths takes far longer than the calls."""
-    distinct: dict[tuple[_Runner, tuple[Any, ...]], None] = {}
-    for example in (each for each in traced.examples if not (each.step or each.nudge)):
-        given, runner = read_arrays(example.inputs), runners[example.entry]
-        inputs = tuple(
-            jax.ShapeDtypeStruct(given[name].shape, given[name].dtype) for name in runner.program.entry.inputs
-        )
-        distinct[runner, inputs] = None
-
-    def compile_for(runner: _Runner, inputs: tuple[Any, ...]) -> None:
-        with suppress(Exception), jax.default_matmul_precision("highest"):  # the call itself will say what is wrong
-            with tracing, user_code.running("Tracing the model"):
-                lowered = runner.as_written.lower([weights[tensor] for tensor in runner.program.weights], list(inputs))
-            if lowered:
-                lowered.compile()
-
-    tracing = threading.Lock()  # a user's code need not be safe for threads
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MANY_SHAPES)) as threads:
-        for runner, inputs in distinct if len(distinct) >= MANY_SHAPES else ():
-            threads.submit(compile_for, runner, inputs)
+    with compiling_ahead([foreseen(each) for each in traced.examples if not (each.step or each.nudge)]):
+        return answers.reference(traced, ask, partial(ask, widened=True))
 
 
 def _doing(example: Example, inputs: Arrays) -> str:
@@ -83,34 +60,12 @@ def _doing(example: Example, inputs: Arrays) -> str:
     return f"Running the model in JAX on a {example.origin} example ({shapes}{hint})"
 
 
-class _Jitted:
-    """A function of weights and inputs, compiled for each shape: whole, or in pieces if it repeats itself."""
-
-    def __init__(self, function: Callable[[list[Any], list[Any]], list[Any]], may_cut: bool = True) -> None:
-        self._whole, self._may_cut = jax.jit(function), may_cut
-        self._in_pieces: dict[Hashable, Callable[..., list[Any]] | None] = {}
-
-    def __call__(self, weights: list[Any], inputs: list[Any]) -> list[Any]:
-        cut = self._cut(weights, inputs)
-        return cut(*weights, *inputs) if cut else list(self._whole(weights, inputs))
-
-    def lower(self, weights: list[Any], inputs: list[Any]) -> jax.stages.Lowered | None:
-        return None if self._cut(weights, inputs) else self._whole.lower(weights, inputs)
-
-    def _cut(self, weights: list[Any], inputs: list[Any]) -> Callable[..., list[Any]] | None:
-        key = tuple((each.shape, each.dtype) for each in inputs)
-        if self._may_cut and key not in self._in_pieces:
-            self._in_pieces[key] = repeats.in_pieces(self._whole.trace(weights, inputs).jaxpr)
-            self._may_cut = self._in_pieces[key] is not None  # other shapes will hardly differ
-        return self._in_pieces.get(key)
-
-
 class _Runner:
     def __init__(self, program: TracedEntry) -> None:
         self.program = program
-        self.in_float32 = _Jitted(self._call_widened) if lowering.in_float32(program.jaxpr) else None
+        self.in_float32 = Jitted(self._call_widened) if lowering.in_float32(program.jaxpr) else None
         # XLA carries more than 16 bits from op to op, so a cut would add to the source's own error.
-        self.as_written = _Jitted(self._call, may_cut=self.in_float32 is None)
+        self.as_written = Jitted(self._call, may_cut=self.in_float32 is None)
 
     def _call(self, weights: list[Any], inputs: list[Any]) -> list[Any]:
         return list(self.program.entry.call(dict(zip(self.program.weights, weights, strict=True)), inputs).values())
