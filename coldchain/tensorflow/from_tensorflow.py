@@ -13,7 +13,7 @@ from coldchain.tensorflow.to_tensorflow import Exported
 
 
 def read(exported: Exported) -> Graph:
-    with private.Graph().as_default() as inferred:
+    with private.GraphForShapes().as_default() as inferred:
         private.import_graph_def(exported.graph_def, name="")
     node_defs = {node_def.name: node_def for node_def in exported.graph_def.node}
     nodes: dict[str, Node] = {}

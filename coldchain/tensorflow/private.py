@@ -3,6 +3,8 @@
 Freezing and Grappler take all that they need from here, so that they do not wait for the whole of TensorFlow.
 """
 
+from typing import Any
+
 from coldchain.tensorflow import startup
 
 with startup.without_friends():
@@ -23,6 +25,7 @@ with startup.without_friends():
 
 __all__ = [
     "Graph",
+    "GraphForShapes",
     "TensorShape",
     "Variable",
     "as_dtype",
@@ -41,3 +44,12 @@ __all__ = [
     "versions",
     "wrap_function",
 ]
+
+
+class GraphForShapes(Graph):  # type: ignore[misc]
+    """Never runs, so an import need not place its nodes on devices or in loops, which is half of its time."""
+
+    def _add_new_tf_operations(self, compute_devices: bool = True) -> list[Any]:
+        for operation in self.new_operations():
+            self._create_op_from_tf_operation(operation, compute_device=False)
+        return []
