@@ -1,8 +1,8 @@
-"""Models in the store, as JSON that refers to large tensors by digest."""
+"""Models in the store, as a line of JSON and the bytes of its small tensors. It refers to large ones by digest."""
 
-import base64
 import json
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from coldchain.graph import parameters, verifying
 from coldchain.graph.ir import Graph, Model, Node
 from coldchain.store import blobs
 from coldchain.store.arrays import dtype_named, name_of
+
+ALIGNMENT = 16
 
 
 def save(model: Model) -> StoredModel:
@@ -23,10 +25,10 @@ def save(model: Model) -> StoredModel:
         for node in nodes
         if node.op == "ImmutableConst" and not parameters.is_hidden(node)
     }
+    data = bytearray()
+    line = json.dumps(document, default=partial(_encode, data), separators=(",", ":"), check_circular=False).encode()
     return StoredModel(
-        graph=blobs.put_bytes(
-            json.dumps(document, default=_encode, separators=(",", ":"), check_circular=False).encode()
-        ),
+        graph=blobs.put_chunks([line, b"\n", memoryview(data)]),
         weights=[Blob(digest=digest, size=size) for digest, size in weights.items()],
         assets=model.assets,
         nodes=len(nodes),
@@ -34,22 +36,21 @@ def save(model: Model) -> StoredModel:
 
 
 def load(stored: StoredModel) -> Model:
-    document = json.loads(blobs.read(stored.graph), object_hook=_decode)
+    line, _, data = blobs.read(stored.graph).partition(b"\n")
+    document = json.loads(line, object_hook=partial(_decode, data))
     return Model(document["entries"], document["initializer"], dict(stored.assets))
 
 
-def _encode(item: Any) -> Any:
+def _encode(data: bytearray, item: Any) -> Any:
     if isinstance(item, Graph):
         return _encode_graph(item)
     if isinstance(item, np.generic):
         return item.item()
     if item.dtype == object:
         return {"$strings": [text.decode("latin-1") for text in item.flat], "shape": item.shape}
-    return {
-        "$array": base64.b64encode(item.tobytes()).decode(),
-        "dtype": name_of(item.dtype),
-        "shape": item.shape,
-    }
+    start = len(data)
+    data += item.tobytes() + bytes(-item.nbytes % ALIGNMENT)
+    return {"$array": start, "dtype": name_of(item.dtype), "shape": item.shape}
 
 
 def _encode_graph(graph: Graph) -> dict[str, Any]:
@@ -72,9 +73,9 @@ def _encode_graph(graph: Graph) -> dict[str, Any]:
     }
 
 
-def _decode(item: dict[str, Any]) -> Any:
+def _decode(data: bytes, item: dict[str, Any]) -> Any:
     if "$array" in item:
-        return np.frombuffer(base64.b64decode(item["$array"]), dtype_named(item["dtype"])).reshape(item["shape"])
+        return np.ndarray(item["shape"], dtype_named(item["dtype"]), data, item["$array"])
     if "$strings" in item:
         return np.array([text.encode("latin-1") for text in item["$strings"]], object).reshape(item["shape"])
     return _decode_graph(item) if "$graph" in item else item
