@@ -55,7 +55,7 @@ def _preload(modules: tuple[str, ...]) -> None:
         for module in modules:
             importlib.import_module(module)
     gc.freeze()
-    gc.set_threshold(300_000, 10, 10)  # by default, a third of the time on a large graph goes to collecting
+    gc.set_threshold(1_000_000, 10, 10)  # by default, a third of the time on a large graph goes to collecting
     gc.enable()
 
 

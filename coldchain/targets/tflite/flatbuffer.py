@@ -148,9 +148,10 @@ class _Writer:
         )
 
     def _operator(self, node: Node, index: dict[Value, int]) -> Any:
-        self.release = max(self.release, versions.release(node))
+        version = versions.op_version(node)
+        self.release = max(self.release, versions.release(node, version))
         operator = schema.OperatorT(
-            opcodeIndex=self._codes.setdefault((node.op, versions.op_version(node)), len(self._codes)),
+            opcodeIndex=self._codes.setdefault((node.op, version), len(self._codes)),
             inputs=[index[value] for value in node.inputs] + [ABSENT] * builtins.lacks_bias(node),
             outputs=[index[value] for value in node.outputs],
         )

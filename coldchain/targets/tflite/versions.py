@@ -89,14 +89,14 @@ PLACES_SHOWN = 3
 
 
 def op_version(node: Node) -> int:
-    features = _features(node)
+    features = _features(node) if node.op in VERSIONS else set()
     return max((version for feature, version in VERSIONS.get(node.op, {}).items() if feature in features), default=1)
 
 
-def release(node: Node) -> int:
-    """The oldest minor release that runs it."""
+def release(node: Node, version: int | None = None) -> int:
+    """The oldest minor release that runs it. `version` is its `op_version`, where that is at hand."""
     learnt = (minor for (op, feature), minor in UNVERSIONED.items() if op == node.op and feature in _features(node))
-    return max([RELEASES.get((node.op, op_version(node)), SIGNATURES_SINCE), *learnt])
+    return max([RELEASES.get((node.op, version or op_version(node)), SIGNATURES_SINCE), *learnt])
 
 
 def refuse_newer(model: Model, oldest: int) -> None:

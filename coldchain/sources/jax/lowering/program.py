@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 from jax.extend import core
@@ -87,7 +88,19 @@ class FlatJaxpr:
                 yield from flatten(jaxpr, step).all_steps()
 
 
+_flattened: WeakKeyDictionary[compat.Jaxpr, FlatJaxpr] = WeakKeyDictionary()
+
+
 def flatten(jaxpr: compat.Jaxpr, caller: Step | None = None) -> FlatJaxpr:
+    """Only to be read, since the many checks of one program share the result."""
+    if caller:
+        return flatten_anew(jaxpr, caller)
+    if jaxpr not in _flattened:
+        _flattened[jaxpr] = flatten_anew(jaxpr)
+    return _flattened[jaxpr]
+
+
+def flatten_anew(jaxpr: compat.Jaxpr, caller: Step | None = None) -> FlatJaxpr:
     inputs = [Slot(aval) for aval in compat.closed(jaxpr).in_avals]
     steps: list[Step] = []
     outputs = _inline(jaxpr, inputs, caller, steps)
