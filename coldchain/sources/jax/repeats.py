@@ -19,7 +19,7 @@ from jax.extend import core
 LEAST_STEPS = 1500  # a shorter program compiles about as fast whole
 LEAST_GAIN = 5  # XLA fuses nothing across a cut, so cuts must spare most of the compiling
 STEPS_PER_COMPILE = 20  # what a piece costs by being one
-MOST_TRIES = 4
+MOST_TRIES = 3
 CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 
 
@@ -106,11 +106,12 @@ def in_pieces(jaxpr: Any) -> Callable[..., list[Any]] | None:
     kinds = tuple(numbers.setdefault(step.kind(), len(numbers)) for step in steps)
     last_use = {value: at for at, step in enumerate(steps) for value in step.operands}
     last_use |= dict.fromkeys(outputs, len(steps))
-    for cuts in islice(_cuts(kinds, _held(steps, last_use)), MOST_TRIES):
-        pieces = [_Piece(steps[start:end], kinds[start:end], end, last_use) for start, end in pairwise(cuts)]
-        if _pays([piece.form for piece in pieces]):
-            return _chained(inputs, pieces, outputs)
-    return None
+    tried = (
+        [_Piece(steps[start:end], kinds[start:end], end, last_use) for start, end in pairwise(cuts)]
+        for cuts in islice(_cuts(kinds, _held(steps, last_use)), MOST_TRIES)
+    )
+    pieces = max(tried, key=lambda pieces: _gain([piece.form for piece in pieces]), default=None)
+    return _chained(inputs, pieces, outputs) if pieces and _gain([each.form for each in pieces]) >= LEAST_GAIN else None
 
 
 def _chained(inputs: list[_Value], pieces: list[_Piece], outputs: list[_Value]) -> Callable[..., list[Any]]:
@@ -136,12 +137,12 @@ def _cuts(kinds: tuple[int, ...], held: list[int]) -> Iterator[list[int]]:
         places[kind].add(at)
     choices = (sorted(cuts) for cuts in places.values() if len(cuts) > LEAST_GAIN)
     by_traffic = sorted(choices, key=lambda cuts: fmean(held[at] for at in cuts))
-    return (cuts for cuts in by_traffic if _pays([(kinds[start:end],) for start, end in pairwise(cuts)]))
+    return (cuts for cuts in by_traffic if _gain([(kinds[start:end],) for start, end in pairwise(cuts)]) >= LEAST_GAIN)
 
 
-def _pays(forms: Sequence[tuple[Any, ...]]) -> bool:
-    compiled = sum(len(form[0]) + STEPS_PER_COMPILE for form in set(forms))
-    return compiled * LEAST_GAIN <= sum(len(form[0]) for form in forms)
+def _gain(forms: Sequence[tuple[Any, ...]]) -> float:
+    """How many times fewer steps are compiled. Each form starts with the kinds of its steps."""
+    return sum(len(form[0]) for form in forms) / sum(len(form[0]) + STEPS_PER_COMPILE for form in set(forms))
 
 
 def _held(steps: list[_Step], last_use: dict[_Value, int]) -> list[int]:
