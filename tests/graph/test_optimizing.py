@@ -54,6 +54,25 @@ def test_freezing_turns_tensorflow_variables_into_constants():
     np.testing.assert_array_equal(frozen.attrs["value"], bias)
 
 
+def test_weights_of_any_shape_come_through_the_store_and_the_freezer_unchanged():
+    weights = [
+        floats(3),
+        floats(2, 5).T,
+        floats(0, 4),
+        np.float32(7),
+        np.int8([1, -2, 3]),
+        np.float64([0.1]),
+        floats(0),
+    ]
+    model = Model({"f": Graph({}, {str(at): ops.variable(np.asarray(w), "w") for at, w in enumerate(weights)})})
+
+    freezing.freeze(model := storage.load(storage.save(model)))
+
+    for value, weight in zip(storage.load(storage.save(model)).entries["f"].outputs.values(), weights, strict=True):
+        np.testing.assert_array_equal(constants.literal(value), weight, strict=True)
+        assert constants.literal(value).flags.aligned
+
+
 def test_a_product_of_weights_is_done_while_writing_unless_it_is_larger():
     def build(rows, inner):
         product = ops.matmul(ops.const(floats(rows, inner)), ops.const(floats(400, inner)), transpose_b=True)
