@@ -58,10 +58,11 @@ def _fitted(fitting: Array, checking: Array, start: int, least_damping: float) -
     U is Cholesky's lower factor of the moments in reverse order, so the work is done in that order.
     """
     from scipy.linalg import solve_triangular
+    from scipy.linalg.blas import ssyrk
 
     order = _loudest_first(np.einsum("ij,ij->j", fitting, fitting))
     fitting, checking = fitting.take(order[::-1], 1), checking.take(order[::-1], 1)
-    moments, checked = fitting.T @ fitting, _some(checking).T
+    moments, checked = ssyrk(1, fitting.T, lower=True), _some(checking).T
     best, costs = None, np.square(checked).mean(1)
     for damping in (each for each in DAMPINGS if each >= least_damping):
         if (lower := _cholesky(moments, damping)) is None:
@@ -71,21 +72,20 @@ def _fitted(fitting: Array, checking: Array, start: int, least_damping: float) -
         if best and not tried.sum() < 0.98 * costs.sum():
             break
         best, costs = damping, tried
-    moments += checking.T @ checking
-    lower = _cholesky(moments, best, clean=True) if best else None
+    lower = _cholesky(ssyrk(1, checking.T, 1, moments, lower=True, overwrite_c=True), best) if best else None
     upper = np.eye(len(order), dtype=np.float32) if lower is None else lower[::-1, ::-1] / lower.diagonal()[::-1]
     return Feedback(order + start, upper, costs[::-1].copy())
 
 
-def _cholesky(moments: Array, damping: float, clean: bool = False) -> Array | None:
-    """Unless it is to be `clean`, the moments are left above its diagonal."""
+def _cholesky(moments: Array, damping: float) -> Array | None:
+    """The moments are a lower triangle too, with zeros above it."""
     from scipy.linalg.lapack import spotrf
 
-    diagonal, damped = moments.diagonal(), moments.copy().T
+    diagonal, damped = moments.diagonal(), moments.copy("F")
     if not diagonal.any():
         return None
     np.fill_diagonal(damped, diagonal + damping * np.median(diagonal[diagonal > 0]))
-    lower, fault = spotrf(damped, lower=True, clean=clean, overwrite_a=True)
+    lower, fault = spotrf(damped, lower=True, clean=False, overwrite_a=True)
     return None if fault else lower
 
 
