@@ -16,7 +16,8 @@ def home(*parts: str) -> Path:
     """A folder under COLDCHAIN_HOME, made if it is missing."""
     root = Path(os.environ.get("COLDCHAIN_HOME") or "~/.cache/coldchain").expanduser().absolute()
     folder = root.joinpath(*parts)
-    folder.mkdir(parents=True, exist_ok=True)
+    if not folder.is_dir():  # even a needless mkdir waits for every other writer in its parent
+        folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
