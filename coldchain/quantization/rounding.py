@@ -8,7 +8,7 @@ import numpy as np
 
 from coldchain.quantization import compensating
 from coldchain.quantization.compensating import Feedback
-from coldchain.store.arrays import Array
+from coldchain.store.arrays import Array, in_rows
 
 SENTINEL = 1e4
 """From this magnitude on, a number is taken for a mask or a padding value. BERT's masks are -1e4."""
@@ -131,7 +131,7 @@ def by_channel(
     scales = np.empty((len(matrix), matrix.shape[1] // storage.block if storage.block else 1), np.float32)
     count = (768 if storage.block else 4096) if feedback else max(1, CHUNK // matrix.shape[1])
     for at in (slice(start, start + count) for start in range(0, len(matrix), count)):
-        rows = matrix[at] if feedback else np.ascontiguousarray(matrix[at])
+        rows = matrix[at] if feedback else in_rows(matrix[at])
         if not (feedback and storage.block):
             scales[at] = np.maximum(_scales(rows, peaks[at], costs, storage), floors[at, None] * (not storage.block))
         if feedback:

@@ -11,7 +11,7 @@ from functools import cache, reduce
 import numpy as np
 
 from coldchain.quantization.rounding import Storage
-from coldchain.store.arrays import Array
+from coldchain.store.arrays import Array, in_rows
 
 SAMPLED = 256  # rows of weights and of inputs that a transform is judged on
 FACTOR_RANGE = 2.0**6  # either way from 1
@@ -117,7 +117,7 @@ def input_noise(rows: Array, weights: Array) -> float:
 
 
 def sample(rows: Array) -> Array:
-    return np.ascontiguousarray(rows[:: -(-len(rows) // SAMPLED)])
+    return in_rows(rows[:: -(-len(rows) // SAMPLED)])
 
 
 def _noise_of_steps(weights: Array, storage: Storage) -> Array:

@@ -32,6 +32,11 @@ def dtype_named(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def in_rows(part: Array) -> Array:
+    """`ascontiguousarray` for a strip of a transposed weight. Gathering it as it lies first is 2 to 3 times faster."""
+    return part if part.flags.c_contiguous else np.ascontiguousarray(part.copy("K"))
+
+
 def put_tensor(array: Array, folder: Path | None = None) -> Blob:
     return blobs.put_chunks([np.ascontiguousarray(array).reshape(-1).view(np.uint8).data], folder)
 

@@ -9,7 +9,7 @@ import numpy as np
 from coldchain.graph import constants, ops
 from coldchain.graph.ir import Node, Shape, Value
 from coldchain.quantization.weights import identity
-from coldchain.store.arrays import Array
+from coldchain.store.arrays import Array, in_rows
 
 STORED = "Stored"
 """The op of a constant that is read while it is written."""
@@ -135,7 +135,7 @@ def _payload(like: Value, dtype: str, key: Hashable, read: Callable[[], Array]) 
         array = np.atleast_1d(read())
         step = max(1, BLOCK_ELEMENTS // max(1, math.prod(array.shape[1:])))
         for start in range(0, len(array), step):
-            part = np.ascontiguousarray(array[start : start + step], held).reshape(-1).view(np.uint8)
+            part = np.asarray(in_rows(array[start : start + step]), held).reshape(-1).view(np.uint8)
             yield (part[::2] & 15 | part[1::2] << 4).data if dtype == "int4" else part.data
 
     return Payload(key, (like.size or 0) * held.itemsize // (1 + (dtype == "int4")), chunks)
