@@ -66,6 +66,16 @@ def with_random_keys(index, x, cache, first):
     return x + jax.random.uniform(jax.random.fold_in(jax.random.key(1), index), x.shape), cache
 
 
+def with_loops_and_branches(index, x, cache, first):
+    x = lax.cond(x.sum() > 0, jnp.sin, jnp.cos, x)
+    return jnp.cumsum(jnp.sort(x, 1), 0) / 2, cache
+
+
+def with_a_mesh(index, x, cache, first):
+    mesh = jax.sharding.Mesh(jax.devices()[:1], "rows")
+    return lax.with_sharding_constraint(x + first, jax.NamedSharding(mesh, jax.P("rows"))), cache
+
+
 def arguments():
     random = np.random.default_rng(0)
     shapes = (LAYERS, 4, 4), (3, 4), (LAYERS, 3, 4)
@@ -81,6 +91,8 @@ def arguments():
         with_values_passed_through,
         with_strides_and_dead_code,
         with_random_keys,
+        with_loops_and_branches,
+        with_a_mesh,
     ],
 )
 def test_pieces_answer_as_the_model_does_and_leave_its_inputs_alone(layer, compiles):
@@ -106,9 +118,20 @@ def with_an_effect(index, x, cache, first):
     return x, cache
 
 
-@pytest.mark.parametrize("layer", [with_no_two_alike, with_an_effect])
+def with_64_bits_for_a_while(index, x, cache, first):
+    with jax.enable_x64(True):
+        return ((x.astype("float64") + 1e9) - 1e9).astype("float32"), cache
+
+
+@pytest.mark.parametrize("layer", [with_no_two_alike, with_an_effect, with_64_bits_for_a_while])
 def test_other_programs_stay_whole(layer):
     assert repeats.in_pieces(jax.make_jaxpr(stacked(layer))(*arguments())) is None
+
+
+def test_a_program_that_may_span_devices_stays_whole(monkeypatch):
+    jaxpr = jax.make_jaxpr(stacked(with_a_mesh))(*arguments())
+    monkeypatch.setattr(jax, "device_count", lambda: 2)
+    assert repeats.in_pieces(jaxpr) is None
 
 
 DEEP = """

@@ -95,13 +95,16 @@ class _Shared:
 
 def in_pieces(jaxpr: Any) -> Callable[..., list[Any]] | None:
     """The closed jaxpr as a function of its flat inputs, or None if it is better compiled whole."""
-    if jaxpr.effects or jaxpr.is_high:
+    if jaxpr.effects or jaxpr.is_high or jax.device_count() > 1:
         return None
     inputs = [_Value(aval) for aval in jaxpr.in_avals]
     steps: list[_Step] = []
     outputs = _inline(jaxpr, inputs, steps)
     if len(steps := _needed(steps, outputs)) < LEAST_STEPS:
         return None
+    dtypes = {value.aval.dtype for step in steps for value in step.results}
+    if any(jax.dtypes.canonicalize_dtype(dtype, allow_extended_dtype=True) != dtype for dtype in dtypes):
+        return None  # a block of the model enables 64 bits, which its pieces would not have
     numbers: dict[Hashable, int] = {}
     kinds = tuple(numbers.setdefault(step.kind(), len(numbers)) for step in steps)
     last_use = {value: at for at, step in enumerate(steps) for value in step.operands}
