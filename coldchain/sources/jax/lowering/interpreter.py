@@ -13,7 +13,7 @@ from coldchain.sources.jax.lowering import compat, dtypes
 from coldchain.sources.jax.lowering.dimensions import Dimensions
 from coldchain.sources.jax.lowering.dtypes import Lowered, Refusal
 from coldchain.sources.jax.lowering.precomputing import precompute
-from coldchain.sources.jax.lowering.program import FlatJaxpr, Slot, Step, flatten_anew
+from coldchain.sources.jax.lowering.program import Slot, Step, flatten
 
 Rule = Callable[..., Any]
 """`rule(site, *operands, **params)` gives a step's result, or a list of its results."""
@@ -28,8 +28,10 @@ class Interpreter:
     traces: dict[Any, compat.Jaxpr] = field(default_factory=dict)  # of rules that are written in JAX
 
     def run(self, jaxpr: compat.Jaxpr, operands: Sequence[Lowered], caller: Step | None = None) -> list[Lowered]:
-        program: FlatJaxpr = precompute(flatten_anew(jaxpr, caller))
-        return program.evaluate(operands, self._apply, lambda slot: dtypes.constant(slot.value, slot.aval.dtype))
+        program, known = precompute(flatten(jaxpr, caller))
+        return program.evaluate(
+            operands, self._apply, lambda slot: dtypes.constant(known.get(slot, slot.value), slot.aval.dtype)
+        )
 
     def _apply(self, step: Step, operands: list[Lowered]) -> list[Lowered]:
         site = Site(self, step)

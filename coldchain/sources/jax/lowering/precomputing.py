@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 
@@ -33,14 +34,14 @@ def remainder(program: FlatJaxpr) -> tuple[FlatJaxpr, list[Slot]]:
     return FlatJaxpr(program.inputs, steps, program.outputs), [slot for slot in read if slot in precomputed]
 
 
-def precompute(program: FlatJaxpr) -> FlatJaxpr:
+def precompute(program: FlatJaxpr) -> tuple[FlatJaxpr, dict[Slot, Any]]:
+    """The remainder, and the values that it reads."""
     rest, wanted = remainder(program)
-    if wanted:
-        part = FlatJaxpr([], needed(program.steps, wanted), wanted)
-        values = jax.jit(lambda: part.evaluate([], Step.bind, lambda slot: slot.value))()  # one compilation for all
-        for slot, value in zip(wanted, values, strict=True):
-            slot.value = value
-    return rest
+    if not wanted:
+        return rest, {}
+    part = FlatJaxpr([], needed(program.steps, wanted), wanted)
+    values = jax.jit(lambda: part.evaluate([], Step.bind, lambda slot: slot.value))()  # one compilation for all
+    return rest, dict(zip(wanted, values, strict=True))
 
 
 def _anywhere(step: Step, test: Callable[[Step], bool]) -> bool:

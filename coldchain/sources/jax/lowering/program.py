@@ -94,13 +94,13 @@ _flattened: WeakKeyDictionary[compat.Jaxpr, FlatJaxpr] = WeakKeyDictionary()
 def flatten(jaxpr: compat.Jaxpr, caller: Step | None = None) -> FlatJaxpr:
     """Only to be read, since the many checks of one program share the result."""
     if caller:
-        return flatten_anew(jaxpr, caller)
+        return _flatten(jaxpr, caller)
     if jaxpr not in _flattened:
-        _flattened[jaxpr] = flatten_anew(jaxpr)
+        _flattened[jaxpr] = _flatten(jaxpr)
     return _flattened[jaxpr]
 
 
-def flatten_anew(jaxpr: compat.Jaxpr, caller: Step | None = None) -> FlatJaxpr:
+def _flatten(jaxpr: compat.Jaxpr, caller: Step | None = None) -> FlatJaxpr:
     inputs = [Slot(aval) for aval in compat.closed(jaxpr).in_avals]
     steps: list[Step] = []
     outputs = _inline(jaxpr, inputs, caller, steps)
