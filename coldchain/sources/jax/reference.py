@@ -45,10 +45,12 @@ def compute(session: Session, traced: Traced) -> Reference:
         with user_code.running(_doing(example, given)):
             return dict(zip(program.signature.outputs, map(np.asarray, function(own, inputs)), strict=False))
 
+    weights_of = {name: [weights[tensor] for tensor in each.weights] for name, each in session.programs.items()}
+
     def foreseen(example: Example) -> tuple[Jitted, list[Any], list[Any]]:
         runner, given = runners[example.entry], read_arrays(example.inputs)
         inputs = [jax.ShapeDtypeStruct(given[name].shape, given[name].dtype) for name in runner.program.entry.inputs]
-        return runner.as_written, [weights[tensor] for tensor in runner.program.weights], inputs
+        return runner.as_written, weights_of[example.entry], inputs
 
     with compiling_ahead([foreseen(each) for each in traced.examples if not (each.step or each.nudge)]):
         return answers.reference(traced, ask, partial(ask, widened=True))
