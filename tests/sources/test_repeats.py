@@ -66,7 +66,7 @@ def with_random_keys(index, x, cache, first):
     return x + jax.random.uniform(jax.random.fold_in(jax.random.key(1), index), x.shape), cache
 
 
-def with_loops_and_branches(index, x, cache, first):
+def with_branches_and_sorting(index, x, cache, first):
     x = lax.cond(x.sum() > 0, jnp.sin, jnp.cos, x)
     return jnp.cumsum(jnp.sort(x, 1), 0) / 2, cache
 
@@ -91,7 +91,7 @@ def arguments():
         with_values_passed_through,
         with_strides_and_dead_code,
         with_random_keys,
-        with_loops_and_branches,
+        with_branches_and_sorting,
         with_a_mesh,
     ],
 )

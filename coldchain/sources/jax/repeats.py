@@ -1,6 +1,6 @@
 """Run a program of many equal layers by compiling one of them, since XLA's time grows faster than a program's length.
 
-The converted model is judged by these answers, so they share no code with the lowering.
+The converted model is judged by these answers, so this does not read the program with the lowering's `flatten`.
 """
 
 from collections import defaultdict
@@ -15,6 +15,8 @@ import jax
 import numpy as np
 from jax import lax
 from jax.extend import core
+
+from coldchain.sources.jax.lowering import compat
 
 LEAST_STEPS = 1500  # a shorter program compiles about as fast whole
 LEAST_GAIN = 5  # XLA fuses nothing across a cut, so cuts must spare most of the compiling
@@ -165,9 +167,10 @@ def _is_one_number(values: Sequence[_Value]) -> bool:
 
 
 def _inline(jaxpr: Any, inputs: list[_Value], steps: list[_Step]) -> list[_Value]:
-    body = getattr(jaxpr, "jaxpr", jaxpr)
+    jaxpr = compat.closed(jaxpr)
+    body = jaxpr.jaxpr
     values = dict(zip(body.invars, inputs, strict=True))
-    constants = zip(body.constvars, getattr(jaxpr, "consts", ()), strict=True)
+    constants = zip(body.constvars, jaxpr.consts, strict=True)
     values |= {variable: _Value(variable.aval, constant) for variable, constant in constants}
 
     def read(atoms: Sequence[Any]) -> list[_Value]:
